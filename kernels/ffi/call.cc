@@ -27,6 +27,20 @@ void require_count(size_t count, Call::Names names, size_t optional, const char*
                         joined(names.begin(), names.end()) + ")");
 }
 
+// The number of bytes that two buffers have in common.
+uint64_t shared_bytes(const Buffer& a, const Buffer& b) {
+  const auto a_start = reinterpret_cast<uintptr_t>(a.data);
+  const auto b_start = reinterpret_cast<uintptr_t>(b.data);
+  const uint64_t start = std::max(a_start, b_start);
+  const uint64_t end = std::min(a_start + a.bytes, b_start + b.bytes);
+  return end > start ? end - start : 0;
+}
+
+[[noreturn]] void refuse_overlap(std::string_view name, uint64_t bytes, std::string_view other) {
+  throw InvalidArgument(text_of(name) + " shares " + std::to_string(bytes) + " bytes with " +
+                        text_of(other) + ", expected no overlap");
+}
+
 }  // namespace
 
 Argument::Argument(const char* name, const Buffer& buffer, std::string_view type)
@@ -74,6 +88,13 @@ int Argument::multiple_extent(int axis, int multiple, int64_t most, const char* 
 
 void Call::require_results(Names names, size_t optional) const {
   require_count(results.size(), names, optional, "results");
+  for (size_t i = 0; i < results.size(); ++i) {
+    for (size_t j = 0; j < i; ++j) {
+      if (const uint64_t bytes = shared_bytes(results[i], results[j])) {
+        refuse_overlap(names.begin()[i], bytes, names.begin()[j]);
+      }
+    }
+  }
 }
 
 void Call::allow_attributes(Names names) const {
@@ -89,7 +110,9 @@ void Call::require_operands(Names names, std::string_view in_place, size_t optio
   for (size_t i = 0; i < operands.size(); ++i) {
     const std::string_view name = names.begin()[i];
     for (const Buffer& result : results) {
-      if (result.bytes == 0 || operands[i].bytes == 0 || result.data != operands[i].data) continue;
+      const uint64_t bytes = shared_bytes(operands[i], result);
+      if (bytes == 0) continue;
+      if (result.data != operands[i].data) refuse_overlap(name, bytes, "a result");
       if (name == in_place && &result == &results.front()) continue;
       throw InvalidArgument(
           text_of(name) + " is aliased to a result, expected " +

@@ -13,6 +13,7 @@ import numpy as np
 
 from legacy_kernels import _native
 from legacy_kernels.capability import TURING, generation
+from legacy_kernels.cards import round_up
 
 _MAX_ELEMENTS = 2**62
 _ALIGNMENT = 16
@@ -60,13 +61,13 @@ def for_call(
         attributes: as for `jax.ffi.ffi_call`, so a float32 has to be `np.float32`.
         aliases: from an operand's index to that of the result that replaces it.
     """
-    places = list(range(len(operands) + len(results)))
+    buffers = _side_by_side(op, [*operands, *results])
     for operand, result in (aliases or {}).items():
         if operand not in range(len(operands)) or result not in range(len(results)):
             counts = f"{len(operands)} operands and {len(results)} results"
             raise ValueError(f"{op}: alias {operand} to {result} is out of range for {counts}")
-        places[operand] = len(operands) + result
-    buffers = [_buffer(op, *each) for each in zip([*operands, *results], places, strict=True)]
+        dtype, shape, _, size = buffers[operand]
+        buffers[operand] = dtype, shape, buffers[len(operands) + result][2], size
     launches = _native.plan_call(
         op,
         generation(cc) == TURING,
@@ -96,13 +97,21 @@ def gated_dual_proj(cc: object, rows: int, depth: int, columns: int) -> Plan:
     return _plan("gated_dual_proj", _native.plan_gated_dual_proj, cc, **extents)
 
 
-def _buffer(op: str, array: Shaped, place: int) -> tuple[str, list[int], int, int]:
-    dtype = np.dtype(array.dtype)
-    shape = [operator.index(extent) for extent in array.shape]
-    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) * dtype.itemsize > _MAX_ELEMENTS:
-        raise ValueError(f"{op}: no {dtype.name} array has shape {shape}")
-    # Only whether two addresses are equal matters.
-    return dtype.name, shape, _ALIGNMENT * (1 + place), math.prod(shape) * dtype.itemsize
+def _side_by_side(op: str, arrays: Sequence[Shaped]) -> list[tuple[str, list[int], int, int]]:
+    """Return each array's dtype, shape, made-up address and bytes."""
+    buffers, address = [], _ALIGNMENT
+    for array in arrays:
+        dtype = np.dtype(array.dtype)
+        shape = [operator.index(extent) for extent in array.shape]
+        most_bytes = math.prod(filter(None, shape)) * dtype.itemsize
+        if min(shape, default=0) < 0 or most_bytes > _MAX_ELEMENTS:
+            raise ValueError(f"{op}: no {dtype.name} array has shape {shape}")
+        size = math.prod(shape) * dtype.itemsize
+        if address + size >= 2**64:
+            raise ValueError(f"{op}: the arrays take more than 2**64 bytes together")
+        buffers.append((dtype.name, shape, address, size))
+        address += round_up(size + 1, _ALIGNMENT)
+    return buffers
 
 
 def _attribute(name: str, value: Any) -> tuple[str, str, int]:

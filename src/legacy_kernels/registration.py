@@ -73,12 +73,17 @@ def runnable_capabilities(gpu: "jax.Device") -> list[int]:
 
 def capability_for(gpu: "jax.Device") -> int:
     """Return the newest built capability that runs on a GPU."""
-    if runnable := runnable_capabilities(gpu):
+    return newest_library(registry.parse_capability(gpu.compute_capability), gpu.device_kind)
+
+
+def newest_library(cc: int, card: str) -> int:
+    """Return the newest built capability that runs on a card of capability `cc`."""
+    built = registry.supported_capabilities()
+    if runnable := [each for each in built if each <= cc]:
         return runnable[-1]
-    built = ", ".join(f"sm_{cc}" for cc in registry.supported_capabilities()) or "no card"
     raise FileNotFoundError(
-        f"no library runs on {gpu.device_kind} (compute capability {gpu.compute_capability}); "
-        f"this installation was built for {built}"
+        f"no library runs on {card} (compute capability {cc // 10}.{cc % 10}); "
+        f"this installation was built for {', '.join(f'sm_{each}' for each in built) or 'no card'}"
     )
 
 

@@ -88,9 +88,7 @@ class Incumbent:
         if backend.gpu is None or _capability(backend) // 10 != backend.cc // 10:
             raise Unavailable(f"its sm_{backend.cc} machine code does not run here, and has no PTX")
         target = self._target(registry.generation_symbol(call.kernel, backend.cc))
-        ffi_call = jax.ffi.ffi_call(target, call.results, input_output_aliases=call.aliases)
-        function = functools.partial(ffi_call, **call.attributes)
-        return Contender(function, is_ffi=True, aliases=call.aliases)
+        return Contender(call.function(target), is_ffi=True, aliases=call.aliases)
 
     def handler(self, symbol: str) -> Any:
         for library in self._libraries:

@@ -1,7 +1,6 @@
 """Where a check runs: one kernel family, on a GPU or on the emulator."""
 
 import dataclasses
-import functools
 import logging
 from typing import Any
 
@@ -12,6 +11,7 @@ from legacy_kernels import registration, registry
 from legacy_kernels.capability import parse_capability
 from legacy_kernels.check.call import Call
 from legacy_kernels.check.reference import Array
+from legacy_kernels.ffi import Target
 
 NO_GPU = "JAX has no CUDA device here (if you have a card, `legacy-kernels info` says why)"
 
@@ -35,23 +35,15 @@ class Backend:
 
     def target(self, kernel: str) -> str:
         """Make the backend ready, and return the FFI target that runs `kernel` on it."""
-        symbol = registry.generation_symbol(kernel, self.cc)
-        if self.gpu is not None:
-            return registration.register_qualified(self.cc)[symbol]
-        from legacy_kernels import emulator
+        if self.gpu is None:
+            from legacy_kernels import emulator
 
-        emulator.register(self.cc)
-        return symbol
+            emulator.register(self.cc)
+        return Target(self.cc, emulated=self.gpu is None).name_of(kernel)
 
     def function(self, call: Call) -> Any:
         """Return the call as a JAX function of its operands. It has no fallback."""
-        ffi_call = jax.ffi.ffi_call(
-            self.target(call.kernel),
-            call.results,
-            vmap_method="sequential",
-            input_output_aliases=call.aliases,
-        )
-        return functools.partial(ffi_call, **call.attributes)
+        return call.function(self.target(call.kernel))
 
     def run(self, call: Call) -> list[Array]:
         operands = jax.device_put(list(call.operands.values()), self.device)

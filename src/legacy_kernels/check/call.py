@@ -12,6 +12,8 @@ from legacy_kernels.check.accuracy import Accuracy, Kind, measure
 from legacy_kernels.check.product_reference import PRODUCT_OPS
 from legacy_kernels.check.reference import Array
 from legacy_kernels.check.stored_reference import STORED_OPS
+from legacy_kernels.ffi.call import call
+from legacy_kernels.ffi.op import Bound, Shaped
 
 _VALUE = {"out": Kind.VALUE}
 
@@ -62,6 +64,13 @@ class Call:
     @property
     def kinds(self) -> list[Kind]:
         return list(_OPS[self.kernel][1].values())[: len(self.results)]
+
+    def function(self, target: str) -> Callable[..., list[jax.Array]]:
+        """Return the call of an FFI target, as a JAX function of the operands."""
+        results = [Shaped(each.shape, each.dtype) for each in self.results]
+        return lambda *operands: call(
+            target, Bound(list(operands), results, self.attributes, self.aliases)
+        )
 
     def expected(self) -> list[Array | None]:
         """Return the reference's answer for each result, or None for a placeholder."""

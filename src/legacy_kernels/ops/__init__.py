@@ -1,6 +1,6 @@
 """Fused ops for Volta and Turing that read like `jax.nn`. docs/ops.md describes them."""
 
-from legacy_kernels.ops.dispatch import Choice, Implementation, explain
+from legacy_kernels.ops.dispatch import Choice, Implementation, explain, for_card
 from legacy_kernels.ops.dot_product import attention
 from legacy_kernels.ops.gated import gated_projection
 from legacy_kernels.ops.norms import layer_norm, rms_norm
@@ -11,6 +11,7 @@ __all__ = [
     "Implementation",
     "attention",
     "explain",
+    "for_card",
     "gated_projection",
     "layer_norm",
     "rms_norm",

@@ -15,8 +15,9 @@ from typing import Any
 import jax
 from jax.custom_derivatives import SymbolicZero
 
+from legacy_kernels.ffi.varying import vary_like
 from legacy_kernels.ops.batching import Flags, Function, call_with_rules
-from legacy_kernels.ops.compatibility import explicit_sharding, reshard, vary_like
+from legacy_kernels.ops.compatibility import explicit_sharding, reshard
 from legacy_kernels.ops.sharding import shapes_of, sharded
 from legacy_kernels.ops.signature import Axes, Signature
 

@@ -1,27 +1,11 @@
 """Reads and sets the shardings in arrays' types, which JAX's versions spell differently."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 _jax: Any = jax
-
-
-def vary_like(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-    """Under `shard_map`, type each array as varying over every mesh axis that any other does."""
-    axes = frozenset[str]().union(*map(_varying_axes, jax.tree.leaves(others)))
-
-    def vary(array: jax.Array) -> Any:
-        missing = tuple(sorted(axes - _varying_axes(array), key=str))
-        if not missing:
-            return array
-        if hasattr(jax.lax, "pcast"):
-            return _jax.lax.pcast(array, missing, to="varying")
-        return _jax.lax.pvary(array, missing)
-
-    return list(jax.tree.map(vary, list(arrays)))
 
 
 def explicit_sharding(array: jax.Array) -> NamedSharding | None:
@@ -53,12 +37,6 @@ def reshard(array: jax.Array, sharding: NamedSharding | None) -> jax.Array:
     from jax.experimental import shard  # type: ignore[attr-defined]
 
     return shard.reshard(array, sharding)  # type: ignore[no-any-return]
-
-
-def _varying_axes(array: jax.Array) -> frozenset[str]:
-    aval = jax.typeof(array)
-    manual = getattr(aval, "manual_axis_type", None)
-    return frozenset(aval.vma if manual is None else manual.varying)
 
 
 def broadcast_leading(x: jax.Array, leading: tuple[int, ...], like: Any) -> jax.Array:

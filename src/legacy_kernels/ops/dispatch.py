@@ -1,21 +1,22 @@
 """Chooses between an op's kernel and plain JAX, and calls the handlers."""
 
+import contextlib
 import contextvars
 import dataclasses
 import logging
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import jax
 
 from legacy_kernels import registration, registry
-from legacy_kernels.ops.compatibility import vary_like
+from legacy_kernels.ffi.target import Target, emulated_capability
 
 Implementation = Literal["kernel", "xla"] | None
 
 _logger = logging.getLogger("legacy_kernels.ops")
 _choices: contextvars.ContextVar["list[Choice]"] = contextvars.ContextVar("choices")
+_described: contextvars.ContextVar[int] = contextvars.ContextVar("described")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,27 +31,23 @@ class Choice:
         return f"{self.op} uses {self.implementation!r}: {self.reason}"
 
 
-@dataclasses.dataclass(frozen=True)
-class Target:
-    """The handlers of one capability, on the GPUs or on the emulator."""
+@contextlib.contextmanager
+def for_card(cc: object) -> Iterator[None]:
+    """Trace the ops as on a card of this capability, whatever devices there are.
 
-    cc: int
-    emulated: bool
+    This is for compiling a program for a card that is only described. JAX's caches are cleared on
+    the way in and out, so that no function keeps a trace made on the other side.
 
-    def call(
-        self,
-        kernel: str,
-        results: Sequence[jax.ShapeDtypeStruct],
-        *operands: jax.Array,
-        **attributes: Any,
-    ) -> list[jax.Array]:
-        """Call a handler, by the registry's name for it, from a function given to `launch`."""
-        name = registry.generation_symbol(kernel, self.cc)
-        if not self.emulated:
-            # ColabFold registers the plain names, and XLA binds a name once.
-            name = registration.register_qualified(self.cc)[name]
-        call = jax.ffi.ffi_call(name, list(results))
-        return vary_like(call(*vary_like(operands, operands), **attributes), operands)
+    Raises:
+        ValueError: `cc` is not a compute capability.
+    """
+    token = _described.set(registry.parse_capability(cc))
+    jax.clear_caches()
+    try:
+        yield
+    finally:
+        _described.reset(token)
+        jax.clear_caches()
 
 
 def choose(
@@ -70,6 +67,8 @@ def choose(
         target, reason = None, "it was asked for"
     elif obstacle:
         target, reason = None, obstacle
+    elif cc := _described.get(None):
+        target, reason = _on_cards({cc: "a described card"}, insist=implementation == "kernel")
     else:
         target, reason = _target(_devices(array), insist=implementation == "kernel")
     if implementation == "kernel" and target is None:
@@ -114,9 +113,7 @@ def _devices(array: object) -> "list[jax.Device]":
 
 def _target(devices: "list[jax.Device]", *, insist: bool) -> tuple[Target | None, str]:
     if devices[0].platform == "cpu":
-        # Looked up, not imported: a program that never emulates need not load the emulator.
-        emulator = sys.modules.get("legacy_kernels.emulator")
-        cc = emulator.registered() if emulator else None
+        cc = emulated_capability()
         if cc is None:
             return None, "the device is a CPU, and legacy_kernels.emulator is not registered"
         if not insist:
@@ -125,16 +122,21 @@ def _target(devices: "list[jax.Device]", *, insist: bool) -> tuple[Target | None
 
     if devices[0] not in registration.cuda_devices():
         return None, f"{devices[0].device_kind} is not an NVIDIA GPU"
+    cards = {registry.parse_capability(gpu.compute_capability): gpu.device_kind for gpu in devices}
+    return _on_cards(cards, insist=insist)
+
+
+def _on_cards(cards: Mapping[int, str], *, insist: bool) -> tuple[Target | None, str]:
     # One program serves every card, and the oldest card's code runs on the others.
-    cards = {registry.parse_capability(gpu.compute_capability): gpu for gpu in devices}
+    oldest = min(cards)
     try:
-        cc = registration.capability_for(cards[min(cards)])
+        cc = registration.newest_library(oldest, cards[oldest])
     except FileNotFoundError as failure:
         return None, str(failure)
-    for own, gpu in cards.items():
+    for own, name in cards.items():
         if not insist and not registry.available(own):
             return None, (
-                f"no library was built for {gpu.device_kind} (sm_{own}); "
+                f"no library was built for {name} (sm_{own}); "
                 f'implementation="kernel" would run the code for sm_{cc} on it'
             )
-    return Target(cc, emulated=False), f"the sm_{cc} library runs on {devices[0].device_kind}"
+    return Target(cc), f"the sm_{cc} library runs on {cards[oldest]}"

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from legacy_kernels import ffi
 from legacy_kernels.ops import arguments
 from legacy_kernels.ops.calls import differentiable, launch
 from legacy_kernels.ops.compatibility import broadcast_leading
-from legacy_kernels.ops.dispatch import Implementation, Target, choose
-from legacy_kernels.ops.storage import placeholder, result_like
+from legacy_kernels.ops.dispatch import Implementation, choose
 
 _OP = "attention"
 _LOGIT_AXES = "[batch, heads, queries, keys]"
@@ -210,56 +210,44 @@ def _backward(
 
 
 def _forward_shard(
-    *inputs: Any, for_backward: bool, target: Target, scale: float, is_causal: bool
+    *inputs: Any, for_backward: bool, target: ffi.Target, scale: float, is_causal: bool
 ) -> list[Array | None]:
-    operands = _handler_inputs(*inputs)
-    batch, queries, heads, head_dim = inputs[0].shape
-    like_query = result_like(operands[0])
-    kept = [_floats((batch, heads, queries)), like_query] if for_backward else [_floats((1,))]
-    out, lse, *remainder = target.call(
-        "dot_product_attention",
-        [like_query, *kept],
-        *operands,
-        scale=np.float32(scale),
+    out, lse, remainder = ffi.dot_product_attention(
+        target,
+        *_handler_inputs(*inputs),
+        want=("lse", "remainder") if for_backward else (),
+        scale=scale,
         is_causal=is_causal,
     )
     # The remainder stays padded, as only the backward kernel reads it.
-    return [out[..., :head_dim], *((lse, *remainder) if for_backward else (None, None))]
+    return [out[..., : inputs[0].shape[-1]], lse, remainder]
 
 
 def _backward_shard(
-    *arrays: Any, want_dbias: bool, target: Target, scale: float, is_causal: bool
+    *arrays: Any, want_dbias: bool, target: ffi.Target, scale: float, is_causal: bool
 ) -> list[Array | None]:
     q, k, v, bias, mask, out, dout, lse, remainder = arrays
-    operands = _handler_inputs(q, k, v, bias, mask)
-    *gradients, dbias = target.call(
-        "dot_product_attention_bwd",
-        [*map(result_like, operands[:3]), _floats(operands[3].shape if want_dbias else (1,))],
-        *(*operands, _padded(out), _padded(dout), lse, remainder),
-        scale=np.float32(scale),
+    *gradients, dbias = ffi.dot_product_attention_bwd(
+        target,
+        *_handler_inputs(q, k, v, bias, mask),
+        *(_padded(out), _padded(dout), lse, remainder),
+        want=("dbias",) if want_dbias else (),
+        scale=scale,
         is_causal=is_causal,
     )
     if want_dbias:
         dbias = dbias.sum([axis for axis in (2, 3) if bias.shape[axis] == 1], keepdims=True)
-    return [*(each[..., : q.shape[-1]] for each in gradients), dbias if want_dbias else None]
+    return [*(each[..., : q.shape[-1]] for each in gradients), dbias]
 
 
 def _handler_inputs(
     q: Array, k: Array, v: Array, bias: Array | None, mask: Array | None
-) -> list[Array]:
+) -> list[Array | None]:
     if bias is not None:
         bias = jnp.broadcast_to(bias, (*bias.shape[:2], q.shape[1], k.shape[1]))
-    return [
-        *map(_padded, (q, k, v)),
-        placeholder(jnp.float16) if bias is None else bias,
-        placeholder(jnp.uint8) if mask is None else mask.astype(jnp.uint8),
-    ]
+    return [*map(_padded, (q, k, v)), bias, None if mask is None else mask.astype(jnp.uint8)]
 
 
 def _padded(x: Array) -> Array:
     extra = next(size for size in _HEAD_DIMS if size >= x.shape[-1]) - x.shape[-1]
     return jnp.pad(x, [(0, 0)] * 3 + [(0, extra)]) if extra else x
-
-
-def _floats(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, jnp.float32)

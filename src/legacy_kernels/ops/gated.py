@@ -5,15 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from legacy_kernels import ffi
 from legacy_kernels.ops import arguments
 from legacy_kernels.ops.calls import differentiable, launch
 from legacy_kernels.ops.compatibility import explicit_sharding, reshard
-from legacy_kernels.ops.dispatch import Implementation, Target, choose
-from legacy_kernels.ops.storage import placeholder
+from legacy_kernels.ops.dispatch import Implementation, choose
 
 Activation = Callable[[Array], Array]
 Pair = ArrayLike | Sequence[ArrayLike]
@@ -186,26 +185,14 @@ def _linear_gradients(
     ]
 
 
-def _forward_shard(x: Array, wg: Array, *others: Any, **settings: Any) -> list[Array]:
-    return _call("gated_unit", (len(x), wg.shape[1]), x, wg, *others, **settings)
+def _forward_shard(*operands: Any, target: ffi.Target, activation: int) -> list[Array]:
+    return ffi.gated_unit(target, *_with_byte_mask(operands), activation=activation)
 
 
-def _backward_shard(x: Array, wg: Array, *others: Any, **settings: Any) -> list[Array]:
-    return _call("gated_unit_bwd", (len(x), 2, wg.shape[1]), x, wg, *others, **settings)
+def _backward_shard(*operands: Any, target: ffi.Target, activation: int) -> list[Array]:
+    return ffi.gated_unit_bwd(target, *_with_byte_mask(operands), activation=activation)
 
 
-def _call(
-    kernel: str, shape: tuple[int, ...], *operands: Any, target: Target, activation: int
-) -> list[Array]:
+def _with_byte_mask(operands: Sequence[Any]) -> list[Any]:
     x, wg, wp, bg, bp, mask, *backward_only = operands
-    return target.call(
-        kernel,
-        [jax.ShapeDtypeStruct(shape, jnp.float16)],
-        *(x, wg, wp),
-        *(placeholder(jnp.float16) if bias is None else bias for bias in (bg, bp)),
-        placeholder(jnp.uint8) if mask is None else mask.astype(jnp.uint8),
-        *backward_only,
-        activation=np.int64(activation),
-        has_bias=bg is not None,
-        has_mask=mask is not None,
-    )
+    return [x, wg, wp, bg, bp, None if mask is None else mask.astype(jnp.uint8), *backward_only]

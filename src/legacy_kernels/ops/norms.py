@@ -4,6 +4,7 @@ Below the public functions, x is [*groups, *rows, width] and a parameter is [*gr
 extents of 1 if the groups share it. There are no group axes until `vmap` adds them.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, overload
@@ -14,9 +15,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from legacy_kernels import ffi
 from legacy_kernels.ops import arguments, storage
 from legacy_kernels.ops.calls import differentiable, launch
-from legacy_kernels.ops.dispatch import Implementation, Target, choose
+from legacy_kernels.ops.dispatch import Implementation, choose
 
 MAX_WIDTH = 16384
 
@@ -210,17 +212,16 @@ def _forward_kernel(
     scale: Array | None,
     offset: Array | None,
     *,
-    target: Target,
+    target: ffi.Target,
     epsilon: float,
     centred: bool,
 ) -> Sequence[Array | None]:
-    rows = [_grouped(each, len(x), x.dtype) for each in (x, residual)]
-    out, total = target.call(
-        "norm",
-        [storage.result_like(each) for each in rows],
-        *rows,
+    out, total = ffi.norm(
+        target,
+        *(_grouped(each, len(x)) for each in (x, residual)),
         *(_parameter(each, x.dtype) for each in (scale, offset)),
-        eps=np.float32(epsilon),
+        want=() if residual is None else ("sum",),
+        eps=epsilon,
         centred=centred,
     )
     return out.reshape(x.shape), None if residual is None else total.reshape(x.shape)
@@ -233,32 +234,30 @@ def _backward_kernel(
     scale: Array | None,
     *,
     wanted: tuple[bool, bool],
-    target: Target,
+    target: ffi.Target,
     epsilon: float,
     centred: bool,
 ) -> Sequence[Array | None]:
     groups = 1 if scale is None else len(scale)
-    rows = [_grouped(each, groups, x.dtype) for each in (x, dout, dsum)]
-    _, count, width = rows[0].shape
-    parts = max(1, min(count, _MOST_PARTIAL_SUMS // max(groups, 1)))
-    shapes: list[tuple[int, ...]] = [(groups, width) if each else (1,) for each in wanted]
-    shapes.append((groups, parts, sum(wanted), width) if any(wanted) else (1,))
-    dx, dscale, doffset, _ = target.call(
-        "norm_bwd",
-        [storage.result_like(rows[0]), *(jax.ShapeDtypeStruct(s, jnp.float32) for s in shapes)],
-        *rows,
+    count = math.prod(x.shape[:-1]) // max(groups, 1)
+    gradients = list(itertools.compress(("dscale", "doffset"), wanted))
+    dx, dscale, doffset, _ = ffi.norm_bwd(
+        target,
+        *(_grouped(each, groups) for each in (x, dout, dsum)),
         _parameter(scale, x.dtype),
-        eps=np.float32(epsilon),
+        want=[*gradients, "partials"] if gradients else (),
+        extents={"P": max(1, min(count, _MOST_PARTIAL_SUMS // max(groups, 1))), "V": sum(wanted)},
+        eps=epsilon,
         centred=centred,
     )
-    return dx.reshape(x.shape), dscale if wanted[0] else None, doffset if wanted[1] else None
+    return dx.reshape(x.shape), dscale, doffset
 
 
-def _grouped(array: Array | None, groups: int, dtype: Any) -> Array:
+def _grouped(array: Array | None, groups: int) -> Array | None:
     if array is None:
-        return storage.placeholder(dtype)
+        return None
     return array.reshape(groups, math.prod(array.shape[:-1]) // max(groups, 1), array.shape[-1])
 
 
-def _parameter(array: Array | None, dtype: Any) -> Array:
-    return storage.placeholder(dtype) if array is None else storage.coefficients(array, dtype)
+def _parameter(array: Array | None, dtype: Any) -> Array | None:
+    return None if array is None else storage.coefficients(array, dtype)

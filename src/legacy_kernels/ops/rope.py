@@ -16,10 +16,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from legacy_kernels import ffi
 from legacy_kernels.ops import rope_arguments, storage
 from legacy_kernels.ops.calls import differentiable, launch
 from legacy_kernels.ops.compatibility import explicit_sharding
-from legacy_kernels.ops.dispatch import Implementation, Target, choose
+from legacy_kernels.ops.dispatch import Implementation, choose
 
 MAX_HEAD_DIM = 65536
 
@@ -145,7 +146,7 @@ def _backward(
     cotangents: Sequence[Any],
     wanted: Sequence[bool],
     axes: str,
-    target: Target,
+    target: ffi.Target,
     **layout: Any,
 ) -> Sequence[Any]:
     heads, (cos, sin, rows) = saved
@@ -168,7 +169,7 @@ def _kernel(
     sin: Array,
     rows: Array,
     *,
-    target: Target,
+    target: ffi.Target,
     axis: int,
     interleaved: bool,
     transposed: bool,
@@ -179,14 +180,13 @@ def _kernel(
 
     heads = [five_axes(x) for x in (query, key) if x is not None]
     dtype = heads[0].dtype
-    heads += [storage.placeholder(dtype)] * (2 - len(heads))
-    results = target.call(
-        "rope",
-        [storage.result_like(x) for x in heads],
-        *heads,
+    results = ffi.rope(
+        target,
+        *(*heads, None)[:2],
         *(storage.coefficients(table, dtype) for table in jnp.broadcast_arrays(cos, sin)),
         # Rows are consecutive. Only a shard of the sequence needs more than the first.
         rows[:, 0] if rows.size else jnp.zeros(1, np.int32),
+        want=("key_out",) if len(heads) == 2 else (),
         interleaved=interleaved,
         transposed=transposed,
     )

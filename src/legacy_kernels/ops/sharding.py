@@ -14,13 +14,13 @@ from jax.experimental.custom_partitioning import (
 )
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from legacy_kernels.ffi.varying import vary_like
 from legacy_kernels.ops.compatibility import (
     axes_of_type,
     can_split_one_axis,
     explicit_sharding,
     mesh_axes,
     reshard,
-    vary_like,
 )
 from legacy_kernels.ops.signature import WHOLE, Axes
 

@@ -1,4 +1,4 @@
-"""The dtypes that kernels store, and operands and results in them."""
+"""The dtypes that kernels store, and operands in them."""
 
 from typing import Any
 
@@ -21,11 +21,3 @@ def widened(array: jax.Array) -> jax.Array:
 def coefficients(array: jax.Array, dtype: Any) -> jax.Array:
     """Kernels read parameters and tables in float32, or in the dtype of their rows."""
     return array if array.dtype == dtype else array.astype(jnp.float32)
-
-
-def placeholder(dtype: Any) -> jax.Array:
-    return jnp.zeros(1, dtype)
-
-
-def result_like(array: jax.Array) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(array.shape, array.dtype)
