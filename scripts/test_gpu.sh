@@ -2,7 +2,7 @@
 # Checks, tests, sanitizes and times the kernels on this machine's GPU, and fails if JAX has none.
 # It adds jax[cuda12] to .venv, and leaves its reports in build/gpu/.
 #
-#   scripts/test_gpu.sh [check] [tests] [sanitize] [bench]
+#   scripts/test_gpu.sh [check] [tests] [sanitize] [bench] [check-model] [bench-model]
 set -euo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -15,7 +15,7 @@ sanitize() {
   for tool in memcheck racecheck synccheck; do
     # JAX's own allocator carves arrays out of one block, inside which no overrun would show.
     XLA_PYTHON_CLIENT_ALLOCATOR=platform "$sanitizer" --tool "$tool" --error-exitcode 1 \
-      legacy-kernels check || status=1
+      legacy-kernels check "$@" || status=1
   done
   return $status
 }
@@ -26,13 +26,15 @@ run_stage() {
     tests) python -m pytest -k gpu --junitxml "$out/tests.xml" ;;
     sanitize) sanitize ;;
     bench) legacy-kernels bench --output "$out" ;;
+    check-model) legacy-kernels check --model && sanitize --model ;;
+    bench-model) legacy-kernels bench --model --output "$out" ;;
   esac
 }
 
-(($#)) || set -- check tests sanitize bench
+(($#)) || set -- check tests sanitize bench check-model bench-model
 for stage; do
-  if [[ ! $stage =~ ^(check|tests|sanitize|bench)$ ]]; then
-    echo "error: a stage is check, tests, sanitize or bench, not $stage." >&2
+  if [[ ! $stage =~ ^(tests|sanitize|(check|bench)(-model)?)$ ]]; then
+    echo "error: a stage is check, tests, sanitize, bench, check-model or bench-model, not $stage." >&2
     exit 2
   fi
 done

@@ -20,6 +20,7 @@ __all__ = [
     "KERNELS",
     "Residency",
     "__version__",
+    "accelerate",
     "available",
     "kernel_dir",
     "library_path",
@@ -31,6 +32,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from legacy_kernels import emulator as emulator
+    from legacy_kernels.alphafold.hook import accelerate
     from legacy_kernels.registration import register
     from legacy_kernels.residency.report import Residency, plan
 else:
@@ -39,6 +41,8 @@ else:
         # Loaded on first use: ColabFold's look-ups and the build need the registry alone.
         if name == "emulator":
             return importlib.import_module(f"{__name__}.emulator")
+        if name == "accelerate":
+            return importlib.import_module(f"{__name__}.alphafold.hook").accelerate
         if name == "register":
             return importlib.import_module(f"{__name__}.registration").register
         if name in ("plan", "Residency"):

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from client.model import generator
+from legacy_kernels.alphafold.seeded import chain_of_atoms, generator
 
 _ATOMS = 37
 _AMINO_ACIDS = 20
@@ -75,27 +75,14 @@ def _shared(sizes, random):
         "aatype": random.integers(_AMINO_ACIDS, size=sizes.residues),
         "residue_index": np.arange(sizes.residues),
         "seq_mask": _leading_ones(sizes.residues, sizes.live_residues),
-        "prev_pos": _chain_of_atoms(sizes, random),
+        "prev_pos": chain_of_atoms(sizes.residues, random),
         "prev_msa_first_row": random.standard_normal((sizes.residues, 256), np.float32),
         "prev_pair": random.standard_normal((sizes.residues, sizes.residues, 128), np.float32),
         "template_aatype": random.integers(_AMINO_ACIDS, size=(sizes.templates, sizes.residues)),
         "template_all_atom_positions": np.stack(
-            [_chain_of_atoms(sizes, random) for _ in range(sizes.templates)]
+            [chain_of_atoms(sizes.residues, random) for _ in range(sizes.templates)]
         ),
     }
-
-
-def _chain_of_atoms(sizes, random):
-    """A random walk with steps of about 3.8 Å, whose distances spread over the distogram's bins."""
-    alpha_carbons = (
-        np.round(8 * np.cumsum(random.normal(0, 2.2, (sizes.residues, 1, 3)), axis=0)) / 8
-    )
-    offsets = random.normal(0, 1, (sizes.residues, _ATOMS, 3))
-    # N, CA and C form frames that are exact in float32. The multimer normalises each residue's
-    # offset from itself, which otherwise blows rounding noise up to a unit vector: two
-    # compilations of the float32 path then differ by more than the kernels are allowed.
-    offsets[:, :3] = [[0, 1, 0], [0, 0, 0], [1, 0, 0]]
-    return np.float32(alpha_carbons + offsets)
 
 
 def _template_atom_mask(sizes, random):

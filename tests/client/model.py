@@ -2,17 +2,15 @@
 
 import dataclasses
 import functools
-import math
-import zlib
 from collections.abc import Callable
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
-import numpy as np
 from alphafold.model import common_modules, config
 
 from client.process import quick_compile
+from legacy_kernels.alphafold import seeded
 
 MONOMER = "model_1_ptm"
 MULTIMER = "model_1_multimer_v3"
@@ -37,10 +35,7 @@ class Network:
     def seeded_parameters(self, inputs):
         """Return parameters with no zeros: AlphaFold's own start with every update switched off."""
         shapes = jax.eval_shape(self._transformed(None).init, jax.random.PRNGKey(0), inputs)
-        return {
-            module: {name: _draw(module, name, leaf.shape) for name, leaf in leaves.items()}
-            for module, leaves in shapes.items()
-        }
+        return seeded.parameters(shapes)
 
     def _transformed(self, cc):
         model = config.model_config(self.preset).model
@@ -71,30 +66,6 @@ class Network:
         return hk.transform(forward)
 
 
-def generator(*names):
-    """Return a random generator that depends only on `names`."""
-    return np.random.default_rng(zlib.crc32(repr(names).encode()))
-
-
 @functools.cache
 def _jitted_float32(network):
     return jax.jit(functools.partial(network, cc=None), compiler_options=quick_compile())
-
-
-def _draw(module, name, shape):
-    noise = generator(module, name).standard_normal(shape, np.float32)
-    if name == "scale":
-        return 1 + 0.2 * noise
-    if name in ("offset", "bias", "gating_b", "output_b"):
-        return 0.2 * noise
-    stacked_by_block = "_stack" in module or "_iteration" in module
-    one_block = shape[1:] if stacked_by_block else shape
-    input_axes = one_block[:-1] if name in ("output_w", "weights") else one_block[:1]
-    return _gain(module, name) / math.sqrt(math.prod(input_axes)) * noise
-
-
-def _gain(module, name):
-    """Attention averages, so at unit gain the other updates would drown it in the pair stream."""
-    if name == "query_w" or (name == "output_w" and "triangle_attention" in module):
-        return 1.5
-    return 0.5 if module.endswith(("transition2", "outer_product_mean")) else 1

@@ -165,7 +165,7 @@ def _install(card, folder):
         jax.config.update("jax_default_matmul_precision", "highest")
 
 
-def _as_seen_by_the_client(card):
+def as_seen_by_the_client(card):
     """The newer client sends the wide tri-mul only if JAX lists a GPU with the memory for it."""
     if not card.emulated:
         return contextlib.nullcontext()
@@ -176,7 +176,7 @@ def _as_seen_by_the_client(card):
 
 
 def _run_recorded(card, function, arrays):
-    with _as_seen_by_the_client(card):
+    with as_seen_by_the_client(card):
         lowered = jax.jit(functools.partial(function, cc=card.cc)).lower(*arrays)
     compiled = lowered.compile(quick_compile() if card.emulated else None)
     with emulator.counting() as counters:

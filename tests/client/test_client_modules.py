@@ -8,7 +8,8 @@ import pytest
 from alphafold.model import modules, utils
 
 from client import features
-from client.model import Network, generator
+from client.model import Network
+from legacy_kernels.alphafold.seeded import generator
 from legacy_kernels.check import accuracy
 
 SIZES = features.Sizes()

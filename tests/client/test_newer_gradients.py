@@ -12,8 +12,9 @@ import numpy as np
 from alphafold.model import modules, utils
 
 from client import features
-from client.model import Network, generator
+from client.model import Network
 from client.process import quick_compile
+from legacy_kernels.alphafold.seeded import generator
 
 GRADIENT_LIMIT = 4e-3
 

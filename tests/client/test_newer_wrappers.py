@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from client import wrappers
-from client.model import generator
 from client.process import SYMBOLS, quick_compile
+from legacy_kernels.alphafold.seeded import generator
 from legacy_kernels.capability import VOLTA
 from legacy_kernels.check import accuracy
 

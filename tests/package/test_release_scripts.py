@@ -132,6 +132,8 @@ def test_gpu_run_logs_every_stage(on_gpu, checkout):
         "tests": "python -m pytest -k gpu --junitxml build/gpu/tests.xml\n",
         "sanitize": "memcheck\nracecheck\nsynccheck\n",
         "bench": "legacy-kernels bench --output build/gpu\n",
+        "check-model": "legacy-kernels check --model\nmemcheck\nracecheck\nsynccheck\n",
+        "bench-model": "legacy-kernels bench --model --output build/gpu\n",
     }
 
 

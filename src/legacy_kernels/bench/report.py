@@ -38,11 +38,11 @@ class Report:
 
     @property
     def card(self) -> str:
-        return "no card (emulator)" if self.backend.gpu is None else self.backend.gpu.device_kind
+        return str(provenance(self.backend)["card"])
 
     @property
     def title(self) -> str:
-        return f"sm_{self.backend.cc} kernels, measured on {self.card} with jax {jax.__version__}"
+        return title(self.backend)
 
     def by_op(self) -> list[Result]:
         return sorted(self.results, key=lambda result: list(OPS).index(result.op))
@@ -58,17 +58,26 @@ class Report:
         return "\n".join(lines)
 
     def write(self, path: Path) -> None:
-        gpu = self.backend.gpu
-        document = {
-            "card": self.card,
-            "compute_capability": None if gpu is None else gpu.compute_capability,
-            "family": f"sm_{self.backend.cc}",
-            "version": __version__,
-            "jax": jax.__version__,
+        document = provenance(self.backend) | {
             "stopped": self.stopped,
             "results": [dataclasses.asdict(result) for result in self.by_op()],
         }
         path.write_text(json.dumps(document, indent=2) + "\n")
+
+
+def provenance(backend: Backend) -> dict[str, object]:
+    gpu = backend.gpu
+    return {
+        "card": "no card (emulator)" if gpu is None else gpu.device_kind,
+        "compute_capability": None if gpu is None else gpu.compute_capability,
+        "family": f"sm_{backend.cc}",
+        "version": __version__,
+        "jax": jax.__version__,
+    }
+
+
+def title(backend: Backend) -> str:
+    return "{family} kernels, measured on {card} with jax {jax}".format_map(provenance(backend))
 
 
 def describe(outcome: Outcome) -> str:

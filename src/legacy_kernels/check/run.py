@@ -19,6 +19,10 @@ def run_checks(backends: list[Backend]) -> bool:
         print()
     limits = f"{RELATIVE_L2_LIMIT:.0e}, and {GRADIENT_L2_LIMIT:.0e} for gradients"
     print(f"Error is relative L2 against float64; the limit is {limits}.")
+    return summarise(verdicts)
+
+
+def summarise(verdicts: list[bool]) -> bool:
     if all(verdicts):
         print(f"All {len(verdicts)} cases are right.")
     else:
