@@ -39,4 +39,5 @@ echo "Installing $wheel into .venv"
 
 if [[ ${1:-} == test ]]; then
   scripts/install_newer_client.sh
+  scripts/install_gpu_compiler.sh "$python"
 fi

@@ -4,6 +4,13 @@ import re
 
 VOLTA = 70
 TURING = 75
+FIRST_PALLAS_CAPABILITY = 80
+
+# TU116 and TU117 under all their names. CUDA has no attribute that tells them from other Turings.
+_NO_TENSOR_CORES = re.compile(
+    r"\b(GTX ?16[0-9]0|MX ?[45]50|T(400|500|550|600|1000|1200|2000)|CMP ?30HX|TU11[67])(?![0-9])",
+    re.IGNORECASE,
+)
 
 _WHOLE = re.compile(r"(?:sm_?|compute_)?([1-9][0-9]{1,2})(?:\.0)?")
 # Majors stop at 19 so that the float 75.0 reads as 75, while 12.0 reads as 120.
@@ -34,3 +41,7 @@ def generation(cc: object) -> int:
     if capability < VOLTA:
         raise ValueError(f"sm_{capability} has no tensor cores; the kernels need sm_70 or newer")
     return VOLTA if capability < TURING else TURING
+
+
+def has_tensor_cores(cc: int, card_name: str) -> bool:
+    return cc >= VOLTA and not (cc == TURING and _NO_TENSOR_CORES.search(card_name))

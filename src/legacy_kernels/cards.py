@@ -21,6 +21,7 @@ class Card:
     shared_bytes: int  # Of an SM, as are the next two.
     most_warps: int
     most_blocks: int
+    l2_bytes: int = 0
 
     def seconds(self, sm_cycles: float) -> float:
         """The time of work that is spread evenly over the SMs."""
@@ -37,8 +38,8 @@ class Card:
         )
 
 
-V100 = Card("V100", 70, 80, 1.53e9, 900e9, 96 * 1024, 64, 32)
-T4 = Card("T4", 75, 40, 1.59e9, 320e9, 64 * 1024, 32, 16)
+V100 = Card("V100", 70, 80, 1.53e9, 900e9, 96 * 1024, 64, 32, 6 << 20)
+T4 = Card("T4", 75, 40, 1.59e9, 320e9, 64 * 1024, 32, 16, 4 << 20)
 CARDS = (V100, T4)
 
 

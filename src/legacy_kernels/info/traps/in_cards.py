@@ -4,23 +4,14 @@ Both clients go by JAX's first device. Below 8.0 they ask for the library of exa
 and stay in XLA if there is none. From 8.0 on they take their own Pallas kernels.
 """
 
-import re
 import shlex
 from collections.abc import Iterator
 
-from legacy_kernels.capability import TURING, VOLTA
+from legacy_kernels.capability import FIRST_PALLAS_CAPABILITY, TURING, VOLTA, has_tensor_cores
 from legacy_kernels.info.facts import Facts
 from legacy_kernels.info.traps import commands
 from legacy_kernels.info.traps.trap import Trap
 from legacy_kernels.present_cards import PresentCard
-
-FIRST_PALLAS_CAPABILITY = 80
-
-# TU116 and TU117 under all their names. CUDA has no attribute that tells them from other Turings.
-_NO_TENSOR_CORES = re.compile(
-    r"\b(GTX ?16[0-9]0|MX ?[45]50|T(400|500|550|600|1000|1200|2000)|CMP ?30HX|TU11[67])(?![0-9])",
-    re.IGNORECASE,
-)
 
 
 def card_traps(facts: Facts) -> Iterator[Trap]:
@@ -87,7 +78,7 @@ def _unsuited(facts: Facts, card: PresentCard) -> Iterator[Trap]:
             "Build one:",
             commands.rebuild(facts, add=cc),
         )
-    if _lacks_tensor_cores(card):
+    if cc == TURING and not has_tensor_cores(cc, card.name):
         cure = "Time them against XLA, and leave out --use-fast-kernels if they lose:"
         yield Trap(
             "no-tensor-cores",
@@ -98,14 +89,12 @@ def _unsuited(facts: Facts, card: PresentCard) -> Iterator[Trap]:
         )
 
 
-def _lacks_tensor_cores(card: PresentCard) -> bool:
-    return card.capability == TURING and bool(_NO_TENSOR_CORES.search(card.name))
-
-
 def _another_card(facts: Facts) -> tuple[str, str] | None:
     """Return the cure and its command, if a card that suits the kernels is visible too."""
     for card in facts.driver.cards:
-        served = card.capability in facts.architectures and not _lacks_tensor_cores(card)
+        served = card.capability in facts.architectures and has_tensor_cores(
+            card.capability, card.name
+        )
         if served and card.capability < FIRST_PALLAS_CAPABILITY:
             # A card's index counts within the list that is already set.
             visible = facts.environment.get("CUDA_VISIBLE_DEVICES")
