@@ -17,7 +17,6 @@ from cost_model.cuobjdump import read_code, read_usage
 from cost_model.estimate import Estimate, estimate
 from cost_model.ops import CASES, TARGETS, WORK_PER_FIGURE, Case
 from cost_model.report import Row, format_detail, format_table, summed
-from pass_model import costed_by_a_pass, format_pass_totals
 
 CAPABILITIES = (70, 75)
 
@@ -111,7 +110,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the rows as JSON")
     output.add_argument(
-        "--tiles", action="store_true", help="print what AlphaFold2's calls lose to their tiles"
+        "--tiles", action="store_true", help="print what a fold's calls lose to their tiles"
     )
     output.add_argument(
         "--explain",
@@ -129,21 +128,18 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
 
     if arguments.tiles:
-        from pass_model.tiles import format_tile_losses  # Which needs the package installed.
+        from whole_pass.tiles import format_tile_losses  # Which needs the package and the client.
 
         libraries = {cc: find_library("attention", cc, arguments.kernels) for cc in CAPABILITIES}
         print(format_tile_losses(libraries))
         return 0
 
-    listed = {(case.op, case.size) for case in CASES if case.is_headline or arguments.all}
-    needed = listed if arguments.json else listed | costed_by_a_pass()
-    calls = dict.fromkeys((c.op, c.size) for c in CASES if (c.op, c.size) in needed)
-    costed = [cost_call(*call, cc, arguments.kernels) for call in calls for cc in CAPABILITIES]
-    rows = [row for row in costed if (row.op, row.size) in listed]
+    calls = dict.fromkeys((c.op, c.size) for c in CASES if c.is_headline or arguments.all)
+    rows = [cost_call(*call, cc, arguments.kernels) for call in calls for cc in CAPABILITIES]
     if arguments.json:
         print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
     else:
-        print(f"{format_table(rows)}\n\n{format_pass_totals(costed)}")
+        print(format_table(rows))
     failures = [*missed_bounds(rows), *spills(rows)]
     for failure in failures:
         print(f"FAIL: {failure}", file=sys.stderr)

@@ -20,7 +20,6 @@ from cost_model.ops import CASES, SteadyLoop, WholeKernel
 from cost_model.resources import instruction_cycles
 from cost_model.sass import Instruction, Usage, parse_functions, parse_instructions, parse_usage
 from cost_model.steady_path import steady_iteration, whole_kernel
-from pass_model import costed_by_a_pass
 
 MMA = "HMMA.1688.F32"
 
@@ -356,7 +355,7 @@ class TestVerdict:
             kernels = {
                 name_of(case): listing_of(case, extra_exponentials.get(case.template, 0))
                 for case in CASES
-                if case.is_headline or (case.op, case.size) in costed_by_a_pass()
+                if case.is_headline
             }
             stacks = dict.fromkeys(kernels, 0) | {"layer_norm": layer_norm_stack}
             usage = [f"Function {f}:\nREG:9 STACK:{n} SHARED:0 LOCAL:0" for f, n in stacks.items()]
@@ -408,7 +407,7 @@ class TestVerdict:
     def test_a_missing_kernel_is_an_error(self, run_on):
         result = run_on("--all")
         assert result.returncode == 2
-        assert "attention 24 on sm_70: expected one AttentionKernel" in result.stderr
+        assert "attention 16 on sm_70: expected one AttentionKernel" in result.stderr
 
     def test_explain(self, run_on):
         output = run_on("--explain", "gated_dual_proj", "128", "75").stdout

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import sys
 import types
 import zipfile
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 import pytest
 
-import workloads
+from client import traced
 from legacy_kernels import cli, plans, registration, registry
 from legacy_kernels.bench import baselines, cases, command, contenders, measure, run, table
 from legacy_kernels.bench.case import Inputs
@@ -20,6 +21,7 @@ from legacy_kernels.bench.program import Program
 from legacy_kernels.bench.timing import Timing, time_calls
 from legacy_kernels.check.backend import Backend
 from legacy_kernels.check.call import OPS
+from whole_pass.shapes import multiply_adds
 
 TINY = Sizes(length=8, sequences=5, extra_sequences=4)
 EMULATED = Backend(75)
@@ -83,11 +85,12 @@ def test_our_kernel_and_xla_are_right_on_every_case(op, tmp_path, without_matplo
 
 @pytest.mark.parametrize("op", OPS)
 def test_full_sized_cases_are_alphafolds_calls(op):
-    traced = {
-        (tuple(each.shape for each in (*call.operands[:2], *call.results)), call.op): call.work
-        for workload in workloads.load()
-        for call in workload.calls
-        if workload.client == "colabfold-kernels" or call.op in ("layer_norm", "gated_dual_proj")
+    shapes_of = lambda *arrays: tuple(each.shape for each in arrays)  # noqa: E731
+    real = {
+        (shapes_of(*call.operands[:2], *call.results), call.op): call
+        for job in traced.JOBS
+        if job.length == 261
+        for call in traced.calls_of(job)
     }
     length = 261 if op in ("layer_norm", "gated_dual_proj") else 264  # The newer client pads.
     case = table.OPS[op].cases(Sizes(length))[-1 if op == "attention" else 0]
@@ -96,9 +99,11 @@ def test_full_sized_cases_are_alphafolds_calls(op):
     operands = jax.eval_shape(lambda: inputs.draw(0))
     assert plans.for_call(op, 70, operands, call.results, call.attributes, call.aliases)
     if op != "attention_bwd":  # Inference has none.
-        work = traced[tuple(each.shape for each in (*operands[:2], *call.results)), op]
-        assert case.flops == pytest.approx(work.flops, rel=1e-3)
-        assert inputs.least_bytes == pytest.approx(work.bytes, rel=1e-2)
+        same = real[shapes_of(*operands[:2], *call.results), op]
+        arrays = same.operands + same.results
+        assert op == "layer_norm" or case.flops == pytest.approx(2 * multiply_adds(same), rel=1e-3)
+        moved = sum(math.prod(each.shape) * each.dtype.itemsize for each in arrays)
+        assert inputs.least_bytes == pytest.approx(moved, rel=1e-2)
 
 
 def test_the_report_has_rates_and_memory(tmp_path, capsys, without_matplotlib):

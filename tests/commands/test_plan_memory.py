@@ -7,11 +7,12 @@ import jax
 import pytest
 
 import memory
-import xla_memory
 from legacy_kernels import plan
+from legacy_kernels.alphafold import seeded
 from legacy_kernels.residency import device_memory
 from legacy_kernels.residency.arrays import bytes_of
 from legacy_kernels.residency.job import Job
+from whole_pass import program
 
 XLA = memory.recorded()
 SETTINGS = [
@@ -54,12 +55,10 @@ def test_the_comparison_fails_when_xla_disagrees(tmp_path):
 
 def test_weights_inputs_and_outputs_are_the_real_models():
     job = Job(777, "monomer", 200, 300, False, "older")
-    weights, key, features = xla_memory.arguments(job)
+    weights, key, features = program.arguments(job)
     assert device_memory.weight_bytes(job) == size_of(weights)
     assert bytes_of(device_memory.inputs(job)) == pytest.approx(size_of(features), rel=0.01)
-    results = jax.eval_shape(
-        xla_memory.runner(job, 75, kernels=False).apply, weights, key, features
-    )
+    results = jax.eval_shape(seeded.runner(seeded.settings(job)).apply, weights, key, features)
     assert bytes_of(device_memory.outputs(job)) == pytest.approx(size_of(results), rel=0.01)
 
 

@@ -10,50 +10,50 @@ from pathlib import Path
 import pytest
 
 import record_resources
-import workloads
+from client import traced
 from cost_model.cuobjdump import read_usage
 from legacy_kernels import library_path, plan, plans, registry, resources
 from legacy_kernels.residency.calls import calls_of
-from legacy_kernels.residency.job import DEFAULT_DEPTHS, Job
+from legacy_kernels.residency.job import DEFAULT_DEPTHS
 from toolchain import Toolchain
 
-CLIENTS = {"colabfold": "older", "colabfold-kernels": "newer"}
-# ColabFold 1.6.3 never sets `length_buckets`.
-TRACED = [workload for workload in workloads.load() if "buckets" not in workload.name]
 CARDS = {"v100-16gb": 70, "t4": 75}
+EACH_JOB = pytest.mark.parametrize(
+    "job", traced.JOBS, ids=lambda job: f"{job.client}-{job.model}-{job.msa_depth}"
+)
 
 
-def job_of(workload):
-    model, length = workload.name.split("_")
-    if model == "single":
-        return Job(int(length), "monomer", 1, 1, False, CLIENTS[workload.client])
-    return Job(int(length), model, *DEFAULT_DEPTHS[model], True, CLIENTS[workload.client])
+def calls_of_a_full_msa(job):
+    """`opm_outer` lies in a branch that only a shallow MSA takes."""
+    return {call: count * (call.op != "opm_outer") for call, count in traced.calls_of(job).items()}
 
 
 def signature(call):
-    buffers = [(each.shape, each.dtype) for each in (*call.operands, *call.results)]
+    buffers = [(each.shape, str(each.dtype)) for each in (*call.operands, *call.results)]
     attributes = [
         (name, type(value), f"{float(value):.6g}") for name, value in dict(call.attributes).items()
     ]
-    return call.op, tuple(buffers), frozenset(attributes), tuple(call.aliases.items())
+    return call.op, tuple(buffers), frozenset(attributes), tuple(dict(call.aliases).items())
 
 
-@pytest.mark.parametrize("workload", TRACED, ids=lambda each: f"{each.client}-{each.name}")
-def test_the_calls_are_those_traced_from_the_real_model(workload):
-    ours = {signature(call): count for call, count in calls_of(job_of(workload)).items()}
-    assert ours == {signature(call): call.per_pass for call in workload.calls}
+@EACH_JOB
+def test_the_calls_are_those_traced_from_the_real_model(job):
+    ours, real = (
+        {signature(call): count for call, count in each(job).items()}
+        for each in (calls_of, calls_of_a_full_msa)
+    )
+    assert ours == real
 
 
 @pytest.mark.parametrize(("card", "cc"), CARDS.items())
-@pytest.mark.parametrize("workload", TRACED[::3], ids=lambda each: f"{each.client}-{each.name}")
-def test_the_kernels_are_the_launchers_choice_for_the_traced_calls(workload, card, cc):
+@EACH_JOB
+def test_the_kernels_are_the_launchers_choice_for_the_traced_calls(job, card, cc):
     expected, found = collections.Counter(), collections.Counter()
-    for call in workload.calls:
-        arguments = call.operands, call.results, call.attributes, call.aliases
-        for each in plans.for_call(call.op, cc, *arguments):
-            key = call.op, each.function, each.tile, each.threads, each.shared_bytes
-            expected[key] += call.per_pass
-    for each in plan(card, **vars(job_of(workload))).kernels:
+    for call, count in calls_of_a_full_msa(job).items():
+        arguments = call.operands, call.results, dict(call.attributes), dict(call.aliases)
+        (each,) = plans.for_call(call.op, cc, *arguments)
+        expected[call.op, each.function, each.tile, each.threads, each.shared_bytes] += count
+    for each in plan(card, **vars(job)).kernels:
         found[each.op, each.function, each.tile, each.threads, each.shared_bytes] += each.launches
         assert each.fits
         assert each.blocks_per_sm * each.threads * each.registers <= 65536
@@ -61,7 +61,7 @@ def test_the_kernels_are_the_launchers_choice_for_the_traced_calls(workload, car
     assert dict(found) == dict(expected)
 
 
-@pytest.mark.parametrize("client", CLIENTS.values())
+@pytest.mark.parametrize("client", ["older", "newer"])
 @pytest.mark.parametrize("card", CARDS)
 def test_every_awkward_size_has_kernels_that_fit(card, client):
     for length, depth in [(1, 5), (3, 16), (16, 17), (130, 6), (5001, 5000)]:

@@ -1,4 +1,4 @@
-"""The share of tensor work that each call of AlphaFold2 loses to partial tiles and the last wave.
+"""The share of tensor work that each call of a fold loses to partial tiles and the last wave.
 
 Tiles and grids come from the launchers, and registers from the compiled kernels.
 """
@@ -7,14 +7,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import workloads
 from cost_model import ModelError
 from legacy_kernels import plans, resources
 from legacy_kernels.cards import CARDS, Card, ceil_div, round_up
+from legacy_kernels.residency.job import Job
 from legacy_kernels.text import table
-from pass_model.shapes import Shape, shape_of
+from whole_pass import program
+from whole_pass.calls import Call
+from whole_pass.shapes import Shape, multiply_adds, shape_of
 
 NOTABLE_LOSS = 0.15
+
+JOBS = (
+    Job(261, "monomer", 512, 5120, True, "older"),
+    Job(1044, "monomer", 512, 5120, False, "older"),
+    Job(261, "monomer", 1, 1, False, "older"),
+)
 
 _WITHOUT_TENSOR_WORK = ("layer_norm", "norm", "short_attention")
 
@@ -60,13 +68,9 @@ def loss_of(shape: Shape, plan: plans.Plan, multiprocessors: int) -> Loss:
     return Loss(tiles, 1 - filled, last_wave, 1 - rows / round_up(shape.rows, tile_rows))
 
 
-def format_tile_losses(libraries: Mapping[int, Path], above: float | None = None) -> str:
-    """Report every distinct call, or those that lose more than the share `above`.
-
-    Args:
-        libraries: the CUDA library of each compute capability.
-    """
-    calls = [call for workload in workloads.load() for call in workload.calls]
+def format_tile_losses(libraries: Mapping[int, Path]) -> str:
+    """Report every distinct call, given the CUDA library of each compute capability."""
+    calls = [call for job in JOBS for call in program.calls_of(job, "accelerated")]
     headings = ["op", "shape", "card", "GFLOP", "tile", "warps/SM", "tiles"]
     lines = [[*headings, "idle", "partial", "wave", "lost", ""]]
     for call in _distinct(calls):
@@ -76,12 +80,10 @@ def format_tile_losses(libraries: Mapping[int, Path], above: float | None = None
                 registers = _registers(libraries[card.cc], plan)
                 resident = card.blocks_per_sm(plan.threads, registers, plan.shared_bytes)
                 loss = loss_of(shape, plan, card.multiprocessors)
-                if above is not None and loss.total <= above:
-                    continue
                 shares = loss.idle, loss.partial, loss.last_wave, loss.total
                 lines.append(
                     [
-                        *(call.op, str(shape), card.name, f"{call.work.flops / 1e9:.2f}"),
+                        *(call.op, str(shape), card.name, f"{2 * multiply_adds(call) / 1e9:.2f}"),
                         "x".join(map(str, plan.tile)),
                         *map(str, (resident * plan.threads // 32, loss.tiles)),
                         *(f"{share:.1%}" for share in shares),
@@ -98,16 +100,16 @@ def _registers(library: Path, plan: plans.Plan) -> int:
         raise ModelError(str(error)) from error
 
 
-def _distinct(calls: Iterable[workloads.TracedCall]) -> list[workloads.TracedCall]:
-    def key(call: workloads.TracedCall) -> tuple[str, int, float, str]:
+def _distinct(calls: Iterable[Call]) -> list[Call]:
+    def key(call: Call) -> tuple[str, int, float, str]:
         shape = shape_of(call)
-        return call.op, shape.size, call.work.flops, str(shape)
+        return call.op, shape.size, multiply_adds(call), str(shape)
 
     return sorted({key(call): call for call in calls}.values(), key=key)
 
 
-def _tensor_launches(call: workloads.TracedCall, card: Card) -> list[plans.Plan]:
+def _tensor_launches(call: Call, card: Card) -> list[plans.Plan]:
     launches = plans.for_call(
-        call.op, card.cc, call.operands, call.results, call.attributes, call.aliases
+        call.op, card.cc, call.operands, call.results, dict(call.attributes), dict(call.aliases)
     )
     return [plan for plan in launches if plan.kernel not in _WITHOUT_TENSOR_WORK]

@@ -1,0 +1,51 @@
+"""Traces one pass of the installed client on abstract arrays, and compiles it for a card."""
+
+import dataclasses
+import os
+from typing import Any
+
+import described_card
+from cost_model import ModelError
+from legacy_kernels.alphafold import seeded
+from legacy_kernels.alphafold.seeded import Route as Route
+from legacy_kernels.capability import TURING
+from legacy_kernels.residency.gpus import Gpu
+from legacy_kernels.residency.job import Job
+from whole_pass.calls import Call, count_calls
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    hlo: str
+    memory: dict[str, int]  # the bytes of XLA's arguments, outputs and temporaries
+    seconds: float  # of this machine's processors, to trace and compile
+
+
+def arguments(job: Job) -> tuple[Any, ...]:
+    """Return the abstract weights, random key and features of one pass."""
+    return seeded.weight_shapes(job), seeded.KEY, seeded.feature_shapes(job)
+
+
+def jaxpr_of(job: Job, route: Route) -> Any:
+    return seeded.trace(job, route, TURING, arguments(job)).jaxpr.jaxpr
+
+
+def calls_of(job: Job, route: Route) -> dict[Call, int]:
+    return count_calls(jaxpr_of(job, route))
+
+
+def compile_pass(job: Job, gpu: Gpu, route: Route, *, quick: bool = True) -> Compiled:
+    """Without `quick` the machine code is optimised too, which changes only `seconds`."""
+    placed = described_card.placed(arguments(job), gpu)
+    started = _processor_seconds()
+    traced = seeded.trace(job, route, gpu.capability, placed)
+    if bool(count_calls(traced.jaxpr.jaxpr)) == (route == "default"):
+        raise ModelError(f"the client's use of the kernels does not match the route {route}")
+    options = described_card.QUICK if quick else described_card.AUTOTUNING_OFF
+    compiled = traced.lower().compile(options)
+    seconds = _processor_seconds() - started
+    return Compiled(compiled.as_text(), seeded.memory_of(compiled), seconds)
+
+
+def _processor_seconds() -> float:
+    return sum(os.times()[:4])  # with those of ptxas, which runs as a child

@@ -1,0 +1,62 @@
+"""What an accelerated pass has to gain over ColabFold's --use-fast-kernels on PyPI's kernels."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from legacy_kernels.residency.gpus import Gpu
+from legacy_kernels.residency.job import DEFAULT_DEPTHS, Job, Model
+from whole_pass import program
+from whole_pass.report import Pass
+
+
+def _job(length: int, model: Model = "monomer", depths: tuple[int, int] | None = None) -> Job:
+    return Job(length, model, *(depths or DEFAULT_DEPTHS[model]), model == "multimer", "older")
+
+
+# The least gain, by compute capability.
+_GAINS = {
+    "256 residues": (_job(256), {75: 2.2, 70: 2.0}),
+    "512 residues": (_job(512), {75: 2.45, 70: 2.15}),
+    "1,024 residues": (_job(1024), {75: 2.55, 70: 2.2}),
+    "multimer, 512": (_job(512, "multimer"), {75: 2.5, 70: 2.2}),
+    "one sequence, 512": (_job(512, depths=(1, 1)), {75: 3.9, 70: 3.6}),
+}
+
+
+class Ratio(NamedTuple):
+    name: str
+    numerator: float
+    denominator: float
+    least: float = 0
+    most: float = float("inf")
+
+    @property
+    def value(self) -> float:
+        return self.numerator / self.denominator
+
+    @property
+    def is_met(self) -> bool:
+        return self.least <= self.value <= self.most
+
+
+def ratios(gpu: Gpu, *, sustained: bool) -> Iterator[Ratio]:
+    def ours(job: Job, live_rows: int | None = None) -> Pass:
+        return Pass(job, gpu, "accelerated", sustained=sustained, live_rows=live_rows)
+
+    for name, (job, least) in _GAINS.items():
+        fused = ours(job)
+        flag = dataclasses.replace(fused, route="flag", pypi=True)
+        seconds = fused.seconds()
+        yield Ratio(f"{name}: flag / ours, s", flag.seconds(), seconds, least[gpu.capability])
+        yield Ratio(f"{name}: ours / floor, s", seconds, sum(fused.floors().values()))
+        yield Ratio(f"{name}: ours / flag, GiB", fused.peak_gib(), flag.peak_gib(), most=1)
+    odd, even = (ours(_job(length)).seconds() for length in (527, 528))
+    yield Ratio("527 / 528 residues, s", odd, even, most=1.03)
+    padded, shallow = ours(_job(512), 128).seconds(), ours(_job(512, depths=(128, 1))).seconds()
+    yield Ratio("128 live rows of 512:5120 / 128:1, s", padded, shallow, most=1.25)
+    routes: tuple[program.Route, ...] = ("accelerated", "flag")
+    own, flags = (program.compile_pass(_job(512), gpu, each, quick=False) for each in routes)
+    yield Ratio(
+        "compiling 512, measured here: ours / flag, s", own.seconds, flags.seconds, most=1.5
+    )
