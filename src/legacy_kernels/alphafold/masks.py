@@ -22,7 +22,6 @@ class Keys(NamedTuple):
 class Grid(NamedTuple):
     """The masks of the MSA or of the pair."""
 
-    mask: Array  # float16 [rows, residues], as the model gave it
     keep: Array  # float16 [rows * residues]: 0 only in dead rows and at padded residues
     along_rows: Keys
     along_columns: Keys
@@ -30,19 +29,24 @@ class Grid(NamedTuple):
     @classmethod
     def of(cls, mask: Array, live_residues: Array) -> "Grid":
         keep = jnp.outer(live_rows(mask), live_residues).ravel().astype(jnp.float16)
-        return cls(mask, keep, Keys.of(mask), Keys.of(mask.T))
+        return cls(keep, Keys.of(mask), Keys.of(mask.T))
+
+    @property
+    def mask(self) -> Array:
+        """uint8 [rows, residues]."""
+        return self.along_rows.mask
 
     def first(self, rows: int) -> "Grid":
         """Leave out the rows after these, which must be dead."""
-        mask, (by_row, row_limits) = self.mask[:rows], self.along_rows
-        along_rows = Keys(by_row[:rows], jnp.append(row_limits[:rows], row_limits[-1]))
+        mask, row_limits = self.mask[:rows], self.along_rows.limits
+        along_rows = Keys(mask, jnp.append(row_limits[:rows], row_limits[-1]))
         along_columns = self.along_columns._replace(mask=self.along_columns.mask[:, :rows])
-        return Grid(mask, self.keep[: mask.size], along_rows, along_columns)
+        return Grid(self.keep[: mask.size], along_rows, along_columns)
 
 
 class Masks(NamedTuple):
     msa: Grid
-    pair: Grid
+    pair: Grid  # whose mask is the outer product of the residues', and so equals its `keep`
     sequences_per_pair: Array  # float32 [residues, residues]: the rows that cover both residues
 
     @classmethod

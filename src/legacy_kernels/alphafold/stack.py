@@ -1,5 +1,6 @@
 """Runs a stack of blocks: pads it once, skips dead MSA rows, and applies dropout."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -12,12 +13,11 @@ from jax import Array
 from legacy_kernels import ffi
 from legacy_kernels.alphafold.masks import Masks, live_rows
 from legacy_kernels.alphafold.modules import Activations, Module, Parameters
-from legacy_kernels.cards import ceil_div, round_up
+from legacy_kernels.cards import round_up
 
 # cuBLAS's tensor-core kernels and our attention's fast one need rows of 16 bytes.
 _ALIGNMENT = 8
-_SHALLOWEST = 16
-_LEAST_QUARTER = 64
+_SHALLOW_DEPTHS = (16, 128)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +39,12 @@ class Stack:
 
 
 def depths(rows: int) -> list[int]:
-    """Return the MSA depths that a stack is compiled for. A pass takes the least that will do."""
+    """Return the MSA depths that a stack is compiled for. A pass takes the least that will do.
+
+    There are at most two, because each adds about a tenth to the time that compiling takes.
+    """
     whole = rows if rows < _ALIGNMENT else round_up(rows, _ALIGNMENT)
-    quarters = (round_up(ceil_div(rows * count, 4), _ALIGNMENT) for count in (1, 2))
-    fewer = [_SHALLOWEST, *(depth for depth in quarters if depth >= _LEAST_QUARTER)]
-    return [*(depth for depth in fewer if depth < whole), whole]
+    return [*[depth for depth in _SHALLOW_DEPTHS if 2 * depth <= whole][-1:], whole]
 
 
 def run(
@@ -69,9 +70,8 @@ def run(
         return jnp.pad(array.astype(jnp.float16), widths)
 
     def block(masks: Masks, state: Activations, scanned: Any) -> tuple[Activations, None]:
-        flat, keys = scanned
-        modules = jax.tree.map(lambda x, all_blocks: x.reshape(all_blocks.shape[1:]), flat, built)
-        for index, (step, module) in enumerate(zip(stack.steps, modules, strict=True)):
+        arrays, keys = scanned
+        for index, (step, module) in enumerate(zip(stack.steps, unpack(arrays), strict=True)):
             with jax.named_scope(step.scope):
                 drops_out = keys is not None and step.dropout_rate > 0
                 new = module(state, masks, add=not drops_out)
@@ -89,9 +89,7 @@ def run(
             masks = whole_masks._replace(msa=whole_masks.msa.first(depth))
             start = Activations(whole.msa[:depth], whole.pair)
             step = functools.partial(block, masks)
-            # Flat, because XLA would otherwise keep a transposed copy of every block's weights.
-            flat = jax.tree.map(lambda x: x.reshape(stack.blocks, -1), built)
-            end, _ = jax.lax.scan(step, start, (flat, stack.keys), length=stack.blocks)
+            end, _ = jax.lax.scan(step, start, (packed, stack.keys), length=stack.blocks)
             return end._replace(msa=jnp.concatenate([end.msa, whole.msa[depth:]]))
 
     def build(parameters: dict[str, Array]) -> list[Module]:
@@ -100,10 +98,34 @@ def run(
         ]
 
     built = jax.vmap(build)({path: jnp.float32(x) for path, x in stack.parameters.items()})
+    packed, unpack = _pack(built)
     whole = Activations(laid_out(inputs.msa, "msa"), laid_out(inputs.pair, "pair"))
     whole_masks = Masks.of(laid_out(msa_mask, "msa"), laid_out(pair_mask, "pair"))
     end = jax.lax.switch(choice, [functools.partial(at_depth, depth) for depth in choices])
     return Activations(end.msa[jnp.argsort(order), :length], end.pair[:length, :length])
+
+
+def _pack(built: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """Return all blocks' arrays in the form to scan, and a function from one slice to its modules.
+
+    Matrices are flat, because XLA would otherwise keep a transposed copy of every block's. Vectors
+    of one length are stacked, so that XLA cuts a block's out in one launch.
+    """
+    leaves, tree = jax.tree.flatten(built)
+    groups = collections.defaultdict(list)
+    for index, leaf in enumerate(leaves):
+        groups[leaf.shape if leaf.ndim == 2 else index].append(index)
+
+    def unpack(arrays: Sequence[Array]) -> Any:
+        found = {
+            index: part.reshape(leaves[index].shape[1:])
+            for array, members in zip(arrays, groups.values(), strict=True)
+            for index, part in zip(members, jnp.split(array, len(members)), strict=True)
+        }
+        return tree.unflatten(map(found.get, range(len(leaves))))
+
+    flat = [leaf.reshape(len(leaf), -1) for leaf in leaves]
+    return [jnp.hstack([flat[index] for index in members]) for members in groups.values()], unpack
 
 
 def _survivors(step: Step, key: Array, shape: tuple[int, ...]) -> Array:

@@ -28,6 +28,8 @@ _LEAST_GAIN = 1e-25  # keeps weights that are all zero from dividing by zero
 _FEW_ROWS = 32
 # The whole outer product is eight times the pair. Padded lengths are multiples of this.
 _STRIPS = 4
+# Row attention holds this many arrays of the MSA's size, so that much memory is needed anyway.
+_MSA_COPIES = 5
 
 
 class OuterProductMean(Module):
@@ -40,6 +42,7 @@ class OuterProductMean(Module):
         projection = left.beside(right).absorb(norm)
         bounds = projection.bound()
         self.projection = projection.scaled(1 / bounds)  # so that no operand exceeds 1
+        self.norm = Norm.unit(len(norm.scale))
 
         self.bounds = jnp.split(bounds, 2)
         self.output, self.bias = parameters["output_w"], parameters["output_b"]
@@ -56,12 +59,14 @@ class OuterProductMean(Module):
         # A sum over the rows then just fits, and as little as possible underflows.
         reach = math.sqrt(SAFE_MAGNITUDE / rows)
         weights, bias = self.projection.scaled(jnp.float32(reach)).transposed_half()
-        projected = self.project(flat(state.msa), Norm.unit(width), weights, masks.msa.keep)
+        projected = self.project(flat(state.msa), self.norm, weights, masks.msa.keep)
         projected = (projected + bias).reshape(rows, length, -1) * masks.msa.mask[:, :, None]
         left, right = jnp.split(projected, 2, axis=-1)
         pair = state.pair if add else jnp.zeros_like(state.pair)
-        method = self._shallow if rows <= _FEW_ROWS else self._deep
-        return method(left, right, reach, pair, masks)
+        if rows <= _FEW_ROWS:
+            return self._shallow(left, right, reach, pair, masks)
+        fits_whole = length * left.shape[2] ** 2 <= _MSA_COPIES * rows * width
+        return self._deep(left, right, reach, pair, masks, 1 if fits_whole else _STRIPS)
 
     def _shallow(self, left: Array, right: Array, reach: float, pair: Array, masks: Masks) -> Array:
         _, length, channels = left.shape
@@ -82,9 +87,11 @@ class OuterProductMean(Module):
         )
         return out  # type: ignore[no-any-return]
 
-    def _deep(self, left: Array, right: Array, reach: float, pair: Array, masks: Masks) -> Array:
+    def _deep(
+        self, left: Array, right: Array, reach: float, pair: Array, masks: Masks, strips: int
+    ) -> Array:
         rows, length, channels = left.shape
-        height = length // _STRIPS
+        height = length // strips
         # With the right operand as [rows, channel, residue], the first product comes out as
         # [i, left channel, right channel, j], and the second can read it where it lies.
         right = right.swapaxes(1, 2).reshape(rows, -1)
@@ -106,4 +113,4 @@ class OuterProductMean(Module):
             updated = half(strip(pair) + jnp.where(strip(keep)[:, :, None] > 0, update, 0))
             return jax.lax.dynamic_update_slice_in_dim(pair, updated, index * height, 0)
 
-        return jax.lax.fori_loop(0, _STRIPS, add_strip, pair)  # type: ignore[no-any-return]
+        return jax.lax.fori_loop(0, strips, add_strip, pair)  # type: ignore[no-any-return]

@@ -32,6 +32,7 @@ class TriangleMultiplication(Module):
                 parameters.linear(f"left_{name}").beside(parameters.linear(f"right_{name}"))
                 for name in ("projection", "gate")
             )
+        self.norm = Norm.unit(len(norm.scale))
         self.projection = _within_range(projection.absorb(norm))
         self.gate = gate.absorb(norm)
         self.output = parameters.linear("output_projection")
@@ -39,13 +40,12 @@ class TriangleMultiplication(Module):
 
     def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
         x, length = flat(state.pair), len(state.pair)
-        unit = Norm.unit(x.shape[1])
         left, right = (
             operand.reshape(-1, length, length)
             for operand in ffi.ln_gated_dual_proj(
                 self.target,
-                *(x, *unit, *self.projection.transposed_half(), *self.gate.transposed_half()),
-                masks.pair.mask.ravel(),
+                *(x, *self.norm, *self.projection.transposed_half()),
+                *(*self.gate.transposed_half(), masks.pair.keep),
                 eps=NORM_EPSILON,
             )
         )
@@ -53,7 +53,7 @@ class TriangleMultiplication(Module):
         product = jnp.einsum(*terms, preferred_element_type=jnp.float32)
         (out,) = ffi.trimul_epilogue(
             self.target,
-            *(product.reshape(len(product), -1), x, *unit, *self.centre),
+            *(product.reshape(len(product), -1), x, *self.norm, *self.centre),
             *(*self.output.transposed_half(), *self.output_gate.transposed_half(), masks.pair.keep),
             eps=NORM_EPSILON,
             add_input=add,
