@@ -1,6 +1,10 @@
-"""Inspects a built CUDA library for faults that otherwise show only on a user's GPU."""
+"""Inspects a built CUDA library for faults that otherwise show only on a user's GPU.
+
+What a sound one holds is recorded for `legacy-kernels info`, since users have no tool to look.
+"""
 
 import argparse
+import json
 import os
 import re
 import subprocess
@@ -68,18 +72,23 @@ def main() -> None:
     parser.add_argument("--architecture", type=int, required=True)
     parser.add_argument("--cuobjdump", type=Path, required=True)
     parser.add_argument("--readelf", type=Path, required=True)
+    parser.add_argument("--record", type=Path)
     options = parser.parse_args()
 
     # The registry being built, not one that happens to be installed.
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
     from legacy_kernels.registry import symbols
 
+    handlers = symbols(options.architecture)
     faults = [
         *device_code_faults(options.library, options.architecture, options.cuobjdump),
-        *linkage_faults(options.library, symbols(options.architecture), options.readelf),
+        *linkage_faults(options.library, handlers, options.readelf),
     ]
     if faults:
         sys.exit("\n".join(f"error: {options.library} {fault}." for fault in faults))
+    if options.record:
+        code = dict.fromkeys(("machine_code", "ptx"), (options.architecture,))
+        options.record.write_text(json.dumps(code | {"symbols": sorted(handlers)}))
 
 
 if __name__ == "__main__":

@@ -26,11 +26,12 @@ foreach(architecture IN LISTS LK_ARCHITECTURES)
   lk_export_only(${library} "Volta*")
 
   set(check "${CMAKE_CURRENT_LIST_DIR}/check_library.py")
+  set(contents "${CMAKE_CURRENT_BINARY_DIR}/${library}/contents.json")
   add_custom_command(
-    OUTPUT ${library}/checked
+    OUTPUT "${contents}"
     COMMAND "${Python_EXECUTABLE}" -B "${check}" $<TARGET_FILE:${library}>
       --architecture ${architecture} --cuobjdump "${LK_CUOBJDUMP}" --readelf "${LK_READELF}"
-    COMMAND "${CMAKE_COMMAND}" -E touch ${library}/checked
+      --record "${contents}"
     DEPENDS ${library} "${check}" src/legacy_kernels/registry.py
     COMMENT "Inspecting the sm_${architecture} library"
     VERBATIM)
@@ -44,8 +45,8 @@ foreach(architecture IN LISTS LK_ARCHITECTURES)
     DEPENDS ${library} "${record}"
     COMMENT "Recording the registers of the sm_${architecture} kernels"
     VERBATIM)
-  add_custom_target(check_${library} ALL DEPENDS ${library}/checked "${resources}")
+  add_custom_target(check_${library} ALL DEPENDS "${contents}" "${resources}")
 
   install(TARGETS ${library} DESTINATION "${LK_LIBRARY_DESTINATION}/${library}")
-  install(FILES "${resources}" DESTINATION "${LK_LIBRARY_DESTINATION}/${library}")
+  install(FILES "${contents}" "${resources}" DESTINATION "${LK_LIBRARY_DESTINATION}/${library}")
 endforeach()

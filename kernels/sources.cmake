@@ -38,7 +38,7 @@ set(LK_HANDLER_SOURCES
     ffi/checks/outer_product.cc
     ffi/checks/rope.cc)
 
-set(LK_CUDA_SOURCES ffi/cuda_handlers.cc platform/cuda_runtime.cc)
+set(LK_CUDA_SOURCES ffi/cuda_handlers.cc platform/cuda_runtime.cc platform/idle.cu)
 
 set(LK_EMULATOR_SOURCES
     emulator/block.cc

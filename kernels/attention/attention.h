@@ -78,7 +78,7 @@ struct AttentionParams {
   // The result is zero where that leaves none, and at queries from limits[batch] on.
   const int32_t* limits = nullptr;
   AttentionForm form = {};
-  // What out lacks, times kRemainderGain: see remainder.h. Only without a gate and limits.
+  // What out lacks, times kRemainderGain: see rounding_residual.h. Only without a gate and limits.
   HeadTensor<Half> remainder = {};
 };
 
@@ -88,18 +88,12 @@ inline constexpr float kRemainderGain = 256;
 // The logit of every key in a row that has no live one.
 inline constexpr float kMaskedLogit = -10000;
 
-// Both need a shape that is not empty, with one of the HeadDims, and throw InvalidArgument if its
-// grid is too large.
-template <class Arch>
-LaunchPlan plan_attention(const AttentionShape& shape);
-
+// Needs a shape that is not empty, with one of the HeadDims, and throws InvalidArgument if its grid
+// is too large.
 template <class Arch>
 void launch_attention(const AttentionParams& params, Stream stream);
 
-// The parts of those for the general kernels, which are a translation unit of their own.
-template <class Arch>
-LaunchPlan plan_general_attention(const AttentionShape& shape);
-
+// The part of it for the general kernels, which are a translation unit of their own.
 template <class Arch>
 void launch_general_attention(const AttentionParams& params, Stream stream);
 

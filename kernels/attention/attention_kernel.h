@@ -1,4 +1,4 @@
-// Attention: out = softmax(scale * q . k + bias) . v over the live keys, on tensor cores.
+// FlashAttention-2 (Dao 2023): out = softmax(scale * q . k + bias) . v over the live keys.
 // q, out: [batch, heads, queries, head_dim] fp16. k, v: [batch, heads, keys, head_dim] fp16.
 //
 // A block owns a tile of queries of one head in a few batch rows, and streams their keys and values
@@ -21,7 +21,7 @@
 #include "attention/key_mask.h"
 #include "attention/key_stream.h"
 #include "attention/query_strips.h"
-#include "attention/remainder.h"
+#include "attention/rounding_residual.h"
 #include "attention/softmax.h"
 #include "attention/tiling.h"
 #include "tile/sm70.h"
@@ -53,10 +53,10 @@ class AttentionKernel {
   using Tile = SharedTile<HeadDim>;
 
   // A last tile that is at most half full is staged at the start, and multiplied at half the width.
-  static constexpr bool kHasRemnant = kTiling.half_last_tile;
-  using RemnantScores = Accumulator<Arch, kWarpQueries, kKeys / 2>;
-  using RemnantOrder = ColumnOrder<RemnantScores, 2>;
-  using Remnant = KeyStream<kBatchRows, kKeys / 2, HeadDim, kMaxThreads, RemnantOrder>;
+  static constexpr bool kHasTail = kTiling.half_last_tile;
+  using TailScores = Accumulator<Arch, kWarpQueries, kKeys / 2>;
+  using TailOrder = ColumnOrder<TailScores, 2>;
+  using Tail = KeyStream<kBatchRows, kKeys / 2, HeadDim, kMaxThreads, TailOrder>;
 
   // Registers hold the scores of two batch rows at a time.
   static constexpr int kGroupRows = lesser(kBatchRows, 2);
@@ -65,14 +65,14 @@ class AttentionKernel {
   // Q has to stay there.
   static constexpr bool kQueriesInRegisters = kTiling.queries_in_registers;
   static constexpr int kQueriesAt = kQueriesInRegisters ? 0 : Keys::kBytes;
-  static constexpr int kReferencesAt =
+  static constexpr int kMaximaAt =
       greater(Keys::kBytes, kQueriesAt + kBatchRows * kBlockQueries * Tile::kRowBytes);
-  static constexpr int kReferenceBytes = Softmax::References::kWarpBytes;
-  static constexpr int kRemnantAt = kReferencesAt + kBatchRows * kTiling.warps * kReferenceBytes;
-  static constexpr int kRemainderAt = kRemnantAt + (kHasRemnant ? Remnant::kStageBytes : 0);
-  using Rest = Remainder<Arch, kWarpQueries, kKeys, kMaxThreads, kRemainderAt>;
+  static constexpr int kMaximaBytes = Softmax::RunningMaxima::kWarpBytes;
+  static constexpr int kTailAt = kMaximaAt + kBatchRows * kTiling.warps * kMaximaBytes;
+  static constexpr int kRemainderAt = kTailAt + (kHasTail ? Tail::kStageBytes : 0);
+  using Residual = RoundingResidual<Arch, kWarpQueries, kKeys, kMaxThreads, kRemainderAt>;
   static_assert(!General || kBatchRows == 1, "forms and remainders are kept for one batch row");
-  static constexpr int kFirstLiveKeysAt = General ? Rest::kEnd : kRemainderAt;
+  static constexpr int kFirstLiveKeysAt = General ? Residual::kEnd : kRemainderAt;
 
  public:
   static constexpr int kSharedBytes = kFirstLiveKeysAt + 4 * kBatchRows;
@@ -89,7 +89,7 @@ class AttentionKernel {
             kBlockQueries,
             kKeys,
             kWarpQueries,
-            kHasRemnant ? kKeys / 2 : 0};
+            kHasTail ? kKeys / 2 : 0};
   }
 
   static void enqueue(const AttentionParams& params, Stream stream) {
@@ -105,16 +105,16 @@ class AttentionKernel {
     if (place.keys > 0) kernel.attend(place);
     // Worked out afresh, because the loop has no registers to keep it in.
     const Place same_place(params);
-    if constexpr (kHasRemnant) kernel.attend_to_remnant(same_place);
+    if constexpr (kHasTail) kernel.attend_to_tail(same_place);
     kernel.store_results(same_place);
   }
 
  private:
-  // The keys before any remnant. Limits do not move it, so trimming leaves the bits as they were.
+  // The keys before any tail. Limits do not move it, so trimming leaves the bits as they were.
   LK_DEVICE int loop_keys(const Place& place) const {
     const int keys = params_.shape.keys;
-    const bool has_remnant = kHasRemnant && keys > kKeys && unsigned(keys - 1) % kKeys < kKeys / 2;
-    return has_remnant ? lesser(place.keys, keys & -kKeys) : place.keys;
+    const bool has_tail = kHasTail && keys > kKeys && unsigned(keys - 1) % kKeys < kKeys / 2;
+    return has_tail ? lesser(place.keys, keys & -kKeys) : place.keys;
   }
 
   LK_DEVICE AttentionKernel(const Params& params, const Place& place)
@@ -141,20 +141,20 @@ class AttentionKernel {
   LK_DEVICE void attend(const Place& place) {
     keys_.fetch();
     bias_.fetch(0);
-    if constexpr (kHasRemnant) {
+    if constexpr (kHasTail) {
       const int64_t batch = place.batch(Keys::copied_row());
-      Remnant remnant(params_, batch, place.head,
-                      loop_keys(place) < place.keys ? key_limit(params_, batch) : 0);
-      remnant.skip(loop_keys(place));
-      remnant.fetch();
+      Tail tail(params_, batch, place.head,
+                loop_keys(place) < place.keys ? key_limit(params_, batch) : 0);
+      tail.skip(loop_keys(place));
+      tail.fetch();
       load_queries(place);
-      remnant.commit(kRemnantAt);
+      tail.commit(kTailAt);
     } else {
       load_queries(place);
     }
     LK_UNROLL
-    for (int b = 0; b < kBatchRows; ++b) softmax_[b].begin(references(b));
-    if (has_remainder()) Rest::begin();
+    for (int b = 0; b < kBatchRows; ++b) softmax_[b].begin(maxima(b));
+    if (has_remainder()) Residual::begin();
     const int first_live = keys_.first_live_key(place.keys);
     if (Keys::is_row_leader()) store_shared(kFirstLiveKeysAt + 4 * Keys::copied_row(), first_live);
     sync_block();  // K and V overwrite the queries
@@ -184,12 +184,12 @@ class AttentionKernel {
     } while (first_key < block_end);
   }
 
-  LK_DEVICE void attend_to_remnant(const Place& place) {
+  LK_DEVICE void attend_to_tail(const Place& place) {
     if (loop_keys(place) == place.keys || place.live_queries <= 0) return;
     auto bias =
-        narrow_bias_tile<RemnantScores>(params_, place.head, place.first_query, loop_keys(place));
+        narrow_bias_tile<TailScores>(params_, place.head, place.first_query, loop_keys(place));
     bias.for_each([&](float& value, int, int) { value *= params_.logit_scale.bias_factor; });
-    attend_to_tile<Remnant, RemnantOrder>(bias, loop_keys(place), kRemnantAt, [] {});
+    attend_to_tile<Tail, TailOrder>(bias, loop_keys(place), kTailAt, [] {});
   }
 
   template <class Stream, class Order, class TileScores, class Prefetch>
@@ -207,7 +207,7 @@ class AttentionKernel {
         if constexpr (!kQueriesInRegisters) Arch::load(queries_[b], warp_tile(b));
         scores[b - group] = bias;
         Arch::multiply_add_transposed(scores[b - group], queries_[b], Stream::keys(stage, b));
-        unusual |= softmax_[b].outgrown_by(scores[b - group], factor);
+        unusual |= softmax_[b].needs_rescale(scores[b - group], factor);
         unusual |= live_keys.of_row[b] != ~0u || meets_diagonal;
       }
 
@@ -226,10 +226,10 @@ class AttentionKernel {
             mask_scores<Order>(scores[b - group], live_keys.of_row[b],
                                is_keyless(b) ? params_.shape.keys - first_key : 0);
           }
-          softmax_[b].rebase(scores[b - group], outputs_[b], factor, references(b),
-                             [&](int r, float shrink) {
-                               if (has_remainder()) Rest::rescale(r, shrink);
-                             });
+          softmax_[b].rescale(scores[b - group], outputs_[b], factor, maxima(b),
+                              [&](int r, float shrink) {
+                                if (has_remainder()) Residual::rescale(r, shrink);
+                              });
         }
       }
 
@@ -237,10 +237,14 @@ class AttentionKernel {
       for (int b = group; b < group + kGroupRows; ++b) {
         softmax_[b].exponentiate(scores[b - group], factor);
         const auto weights = Arch::to_operand(scores[b - group], typename Softmax::PackWeights{});
-        Arch::multiply_add(outputs_[b], weights, Stream::values(stage, b));
+        if constexpr (General) {
+          add_from_zero(outputs_[b], weights, Stream::values(stage, b));
+        } else {
+          Arch::multiply_add(outputs_[b], weights, Stream::values(stage, b));
+        }
         if (b == kBatchRows - kGroupRows) prefetch();
         if constexpr (General) {
-          if (has_remainder()) Rest::add(weights);
+          if (has_remainder()) Residual::add(weights);
         }
       }
     }
@@ -267,7 +271,7 @@ class AttentionKernel {
     gates.store_gated(params_, warp_tile(0));
     if (!has_remainder()) return;
 
-    Rest::replace(outputs_[0], softmax_[0]);
+    Residual::replace(outputs_[0], softmax_[0]);
     sync_warp();  // all lanes have read the results
     Arch::store(Arch::to_operand(outputs_[0]), warp_tile(0));
     sync_warp();  // other lanes read what each wrote
@@ -276,7 +280,7 @@ class AttentionKernel {
 
   LK_DEVICE void finish_row(const Place& place, int b) {
     float lse_log2[Softmax::kRows];
-    softmax_[b].normalise(outputs_[b], lse_log2, params_.logit_scale.log2_factor, references(b));
+    softmax_[b].normalise(outputs_[b], lse_log2, params_.logit_scale.log2_factor, maxima(b));
     Arch::store(Arch::to_operand(outputs_[b]), warp_tile(b));
 
     if (params_.lse_log2 == nullptr) return;
@@ -292,8 +296,8 @@ class AttentionKernel {
 
   static LK_DEVICE int first_live_key(int b) { return load_shared<int>(kFirstLiveKeysAt + 4 * b); }
   static LK_DEVICE bool is_keyless(int b) { return first_live_key(b) == kNoKey; }
-  static LK_DEVICE typename Softmax::References references(int b) {
-    return {SharedAddress(kReferencesAt + (warp_index() * kBatchRows + b) * kReferenceBytes)};
+  static LK_DEVICE typename Softmax::RunningMaxima maxima(int b) {
+    return {SharedAddress(kMaximaAt + (warp_index() * kBatchRows + b) * kMaximaBytes)};
   }
   static LK_DEVICE Tile warp_tile(int b) {
     return Tile{kQueriesAt}.from((warp_index() * kBatchRows + b) * kWarpQueries);

@@ -1,9 +1,9 @@
-// The running softmax of a warp's rows of scores, in registers.
+// FlashAttention's online softmax of a warp's rows of scores, in registers, with lazy rescaling.
 //
-// A weight is 2^((score - reference) * factor + kPeakLog2). The reference is a row's maximum at the
-// last rebase, and need not follow the maximum since: weights have room to grow 60-fold in fp16,
-// so most tiles skip the shuffles and the rescaling. Putting the peak at 2^10 keeps weights down to
-// 2^-24 of it normal fp16 numbers; smaller ones count as zero.
+// A weight is 2^((score - maximum) * factor + kPeakLog2). The running maximum is as of the last
+// rescale, and may lag: weights have room to grow 60-fold in fp16, so most tiles skip the shuffles
+// and the rescaling. Putting the peak at 2^10 keeps weights down to 2^-24 of it normal fp16
+// numbers; smaller ones count as zero.
 //
 // Converting to fp16 would use the exponential's unit and halve its throughput. So weights are
 // computed 2^112 too small, which gives the fp32 exponent the bits of the fp16 one, and are rounded
@@ -20,8 +20,8 @@ class OnlineSoftmax {
  public:
   static constexpr int kRows = Rows;
 
-  // Only a rebase and the end need the references, so they wait in shared memory.
-  struct References {
+  // Only a rescale and the end need the maxima, so they wait in shared memory.
+  struct RunningMaxima {
     static constexpr int kWarpBytes = kRows * kWarpSize * sizeof(float);
     LK_DEVICE SharedAddress of_row(int r) const {
       return warp_base + (r * kWarpSize + lane_index()) * int{sizeof(float)};
@@ -37,44 +37,44 @@ class OnlineSoftmax {
     }
   };
 
-  LK_DEVICE void begin(References references) {
+  LK_DEVICE void begin(RunningMaxima maxima) {
     LK_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      store_shared(references.of_row(r), kNoReference);
+      store_shared(maxima.of_row(r), kNoMaximum);
       offset_[r] = kPeakExponent;
       sum_[r] = 0;
     }
     limit_ = -kInfinity;
   }
 
-  // If this is true in any lane, the warp must rebase before it exponentiates these scores.
+  // If this is true in any lane, the warp must rescale before it exponentiates these scores.
   template <class Scores>
-  LK_DEVICE bool outgrown_by(const Scores& scores, float factor) const {
-    bool outgrown = false;
+  LK_DEVICE bool needs_rescale(const Scores& scores, float factor) const {
+    bool too_large = false;
     LK_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      outgrown |= fmaf(lane_maximum(scores, r), factor, offset_[r]) > limit_;
+      too_large |= fmaf(lane_maximum(scores, r), factor, offset_[r]) > limit_;
     }
-    return outgrown;
+    return too_large;
   }
 
-  // Moves each reference up to its row's maximum, and rescales what was summed under the old one:
-  // the output, and by rescale(r, factor) whatever else the caller has.
+  // Brings each running maximum up to date, and rescales what was summed under the old one: the
+  // output, and by rescale_other(r, factor) whatever else the caller has.
   template <class Scores, class Output, class Rescale>
-  LK_DEVICE void rebase(Scores& scores, Output& output, float factor, References references,
-                        Rescale rescale) {
-    float reference[kRows];
+  LK_DEVICE void rescale(Scores& scores, Output& output, float factor, RunningMaxima maxima,
+                         Rescale rescale_other) {
+    float row_max[kRows];
     float shrink[kRows];
     bool extreme = false;
     LK_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const float before = load_shared<float>(references.of_row(r));
-      reference[r] = fmaxf(before, Scores::across_row(lane_maximum(scores, r), Maximum{}));
-      store_shared(references.of_row(r), reference[r]);
-      shrink[r] = fast_exp2((before - reference[r]) * factor);
+      const float before = load_shared<float>(maxima.of_row(r));
+      row_max[r] = fmaxf(before, Scores::across_row(lane_maximum(scores, r), Maximum{}));
+      store_shared(maxima.of_row(r), row_max[r]);
+      shrink[r] = fast_exp2((before - row_max[r]) * factor);
       sum_[r] *= shrink[r];
-      rescale(r, shrink[r]);
-      offset_[r] = fmaf(reference[r], -factor, kPeakExponent);
+      rescale_other(r, shrink[r]);
+      offset_[r] = fmaf(row_max[r], -factor, kPeakExponent);
       extreme |= fabsf(offset_[r]) > kLargestOffset;
     }
     output.for_each([&](float& sum, int r, int) { sum *= shrink[r]; });
@@ -82,7 +82,7 @@ class OnlineSoftmax {
     limit_ = kLargestExponent;
     if (any_lane(extreme)) {
       limit_ = -kInfinity;
-      scores.for_each([&](float& score, int r, int) { score -= reference[r]; });
+      scores.for_each([&](float& score, int r, int) { score -= row_max[r]; });
       LK_UNROLL
       for (float& offset : offset_) offset = kPeakExponent;
     }
@@ -106,14 +106,14 @@ class OnlineSoftmax {
   // Ends the rows: divides the output by the sum of the weights and gives log2 sum(exp(logit)).
   template <class Output>
   LK_DEVICE void normalise(Output& output, float (&lse_log2)[kRows], float factor,
-                           References references) const {
+                           RunningMaxima maxima) const {
     float inverse[kRows];
     LK_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const float weight = total<Output>(r);
       inverse[r] = fast_reciprocal(weight);
       lse_log2[r] =
-          fmaf(load_shared<float>(references.of_row(r)), factor, fast_log2(weight) - kPeakLog2);
+          fmaf(load_shared<float>(maxima.of_row(r)), factor, fast_log2(weight) - kPeakLog2);
     }
     output.for_each([&](float& sum, int r, int) {
       sum *= inverse[r];
@@ -128,11 +128,11 @@ class OnlineSoftmax {
   static constexpr float kLargestExponent = 15.9f - 112;
   static constexpr float kLargestHalf = 65504;
   // Beyond this an offset's own rounding would show in the weights. Such a warp is "extreme": it
-  // rebases at every tile and subtracts the references exactly. So does one that has a row with no
+  // rescales at every tile and subtracts the maxima exactly. So does one that has a row with no
   // finite score yet.
   static constexpr float kLargestOffset = 1024;
   // Below every finite score, but finite itself, so that -inf minus it is not NaN.
-  static constexpr float kNoReference = -3e38f;
+  static constexpr float kNoMaximum = -3e38f;
 
   template <class Scores>
   static LK_DEVICE float lane_maximum(const Scores& scores, int r) {
@@ -144,7 +144,7 @@ class OnlineSoftmax {
 
   float offset_[kRows];  // exponent = score * factor + offset
   float sum_[kRows];     // of this lane's weights only, until the end
-  float limit_;          // on exponents; -inf makes any finite score rebase
+  float limit_;          // on exponents; -inf makes any finite score rescale
 };
 
 }  // namespace lk

@@ -57,7 +57,8 @@ void Device::launch(const LaunchPlan& plan, const KernelCall& kernel) {
   try {
     require_within(plan.blocks, 1, kMaxBlocks, "blocks");
     require_within(plan.threads, 1, lesser(kMaxThreads, kernel.max_threads), "threads");
-    require_within(plan.shared_bytes, 0, card.shared_bytes, "bytes of shared memory");
+    // A V100 has more, but the launcher never asks for it.
+    require_within(plan.shared_bytes, 0, kMaxSharedBytes, "bytes of shared memory");
     if (plan.threads % kWarpSize != 0) throw LaunchFailure("a block ends in a partial warp");
     launches.push_back({plan, name_of(*kernel.type)});
     if (options.plan_only) return;

@@ -15,10 +15,9 @@ struct Card {
   const char* name;
   int capability;
   int multiprocessors;
-  int shared_bytes;
 };
-inline constexpr Card kV100{"V100", 70, 80, 96 * 1024};
-inline constexpr Card kT4{"T4", 75, 40, 64 * 1024};
+inline constexpr Card kV100{"V100", 70, 80};
+inline constexpr Card kT4{"T4", 75, 40};
 
 struct Options {
   bool count_traffic = false;  // several times slower

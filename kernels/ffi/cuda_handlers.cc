@@ -1,6 +1,7 @@
 // The symbols that a CUDA library exports.
 #include "ffi/ops.h"
 #include "ffi/xla_binding.h"
+#include "platform/cuda_runtime.h"
 #include "tile/generation.h"
 
 namespace lk::ffi {
@@ -10,7 +11,9 @@ template <class Op>
 xla::ffi::Error run_on_gpu(void* stream, int32_t device, xla::ffi::RemainingArgs operands,
                            xla::ffi::RemainingRets results, RawAttributes attributes) {
   return handle<Op>(operands, results, attributes, [&](const Call&, const auto& params) {
-    Op::template launch<BuiltArch>(params, Stream{stream, device});
+    with_a_launch({stream, device}, [&] {
+      if (params) Op::template launch<BuiltArch>(*params, {stream, device});
+    });
   });
 }
 

@@ -64,6 +64,7 @@ template <class Op, bool TuringSymbol>
 xla::ffi::Error run_emulated(xla::ffi::RemainingArgs operands, xla::ffi::RemainingRets results,
                              RawAttributes attributes) {
   return handle<Op>(operands, results, attributes, [](const Call& call, const auto& params) {
+    if (!params) return;
     const std::string symbol(TuringSymbol ? Symbols<Op>::kTuring : Symbols<Op>::kVolta);
     const EmulatorSettings settings = emulator_settings();
     const bool turing_card = settings.capability == 75;
@@ -77,7 +78,7 @@ xla::ffi::Error run_emulated(xla::ffi::RemainingArgs operands, xla::ffi::Remaini
     emulator::Device device(turing_card ? emulator::kT4 : emulator::kV100, settings.options);
     add_buffers(call, device);
     const Tally tally{device};
-    (turing_code ? Op::template launch<Sm75> : Op::template launch<Sm70>)(params, device.stream());
+    (turing_code ? Op::template launch<Sm75> : Op::template launch<Sm70>)(*params, device.stream());
 
     const std::lock_guard lock(state().mutex);
     ++state().calls[symbol];

@@ -14,38 +14,21 @@ namespace nb = nanobind;
 namespace lk::ffi {
 namespace {
 
-nb::object fields_of(const LaunchPlan& plan) {
-  nb::dict fields;
-  fields["kernel"] = plan.kernel;
-  fields["blocks"] = plan.blocks;
-  fields["threads"] = plan.threads;
-  fields["shared_bytes"] = plan.shared_bytes;
-  fields["tile"] = nb::make_tuple(plan.tile_batch, plan.tile_rows, plan.tile_columns);
-  fields["step"] = nb::make_tuple(plan.row_step ? plan.row_step : plan.tile_rows,
-                                  plan.column_step ? plan.column_step : plan.tile_columns);
-  return fields;
-}
-
-nb::object fields_of(const std::vector<emulator::Launch>& launches) {
+nb::list fields_of(const std::vector<emulator::Launch>& launches) {
   nb::list plans;
   for (const auto& [plan, function] : launches) {
-    const nb::object fields = fields_of(plan);
+    nb::dict fields;
+    fields["kernel"] = plan.kernel;
+    fields["blocks"] = plan.blocks;
+    fields["threads"] = plan.threads;
+    fields["shared_bytes"] = plan.shared_bytes;
+    fields["tile"] = nb::make_tuple(plan.tile_batch, plan.tile_rows, plan.tile_columns);
+    fields["step"] = nb::make_tuple(plan.row_step ? plan.row_step : plan.tile_rows,
+                                    plan.column_step ? plan.column_step : plan.tile_columns);
     fields["function"] = function;
     plans.append(fields);
   }
   return plans;
-}
-
-// The fields of a plan or of several, or as a string the reason why there is none.
-template <class Plan>
-nb::object describe(Plan make_plan) {
-  try {
-    return fields_of(make_plan());
-  } catch (const InvalidArgument& refusal) {
-    return nb::str(refusal.what());
-  } catch (const LaunchFailure& refusal) {
-    return nb::str(refusal.what());
-  }
 }
 
 // Element type, extents, a made-up address and the size in bytes.
@@ -73,6 +56,7 @@ std::vector<emulator::Launch> launches_of(const Call& call, bool turing) {
   return device.launches;
 }
 
+// The fields of each launch, or as a string the reason why the call is refused.
 nb::object plan_call(const std::string& op, bool turing, const std::vector<BufferSketch>& operands,
                      const std::vector<BufferSketch>& results,
                      const std::vector<AttributeSketch>& attributes) {
@@ -80,51 +64,16 @@ nb::object plan_call(const std::string& op, bool turing, const std::vector<Buffe
   call.operands = buffers_of(operands);
   call.results = buffers_of(results);
   for (const auto& [name, type, word] : attributes) call.attributes.push_back({name, type, &word});
-  return describe([&]() -> std::vector<emulator::Launch> {
+  try {
     std::string known;
-#define LK_PLAN_IF_NAMED(Op, volta_symbol, turing_symbol)    \
-  if (op == Op::kName) return launches_of<Op>(call, turing); \
+#define LK_PLAN_IF_NAMED(Op, volta_symbol, turing_symbol)               \
+  if (op == Op::kName) return fields_of(launches_of<Op>(call, turing)); \
   known += (known.empty() ? "" : ", ") + std::string(Op::kName);
     LK_FOR_EACH_OP(LK_PLAN_IF_NAMED)
     throw InvalidArgument("no op has this name, expected one of " + known);
-  });
-}
-
-int limited(int64_t extent, int64_t most, const char* name) {
-  if (extent <= most) return extent;
-  throw InvalidArgument(std::string(name) + " is " + std::to_string(extent) +
-                        ", expected at most " + std::to_string(most));
-}
-
-void bind_plans(nb::module_& module) {
-  module.def("plan_call", plan_call);
-  module.def("plan_attention", [](bool turing, int64_t batch, int64_t heads, int64_t queries,
-                                  int64_t keys, int64_t head_dim) {
-    return describe([&] {
-      if (!HeadDims::has(head_dim)) {
-        throw InvalidArgument("no kernel has head dimension " + std::to_string(head_dim) +
-                              ", expected one of " + HeadDims::text());
-      }
-      const AttentionShape shape{batch, heads, limited(queries, kMaxSequenceLength, "queries"),
-                                 limited(keys, kMaxSequenceLength, "keys"), int(head_dim)};
-      return turing ? plan_attention<Sm75>(shape) : plan_attention<Sm70>(shape);
-    });
-  });
-  module.def("plan_layer_norm", [](bool turing, int64_t rows, int64_t width) {
-    return describe([&] {
-      const LayerNormShape shape{rows, limited(width, kMaxNormWidth, "width")};
-      return turing ? plan_layer_norm<Sm75>(shape, emulator::kT4.multiprocessors)
-                    : plan_layer_norm<Sm70>(shape, emulator::kV100.multiprocessors);
-    });
-  });
-  module.def("plan_gated_dual_proj", [](bool turing, int64_t rows, int64_t depth, int64_t columns) {
-    return describe([&] {
-      const ProjectionShape shape{rows, limited(depth, kMaxProjectionWidth, "depth"),
-                                  limited(columns, kMaxProjectionWidth, "columns")};
-      return turing ? plan_gated_projection<Sm75>(shape, emulator::kT4.multiprocessors)
-                    : plan_gated_projection<Sm70>(shape, emulator::kV100.multiprocessors);
-    });
-  });
+  } catch (const std::runtime_error& refusal) {
+    return nb::str(refusal.what());
+  }
 }
 
 nb::dict counters() {
@@ -172,6 +121,6 @@ void bind_emulator(nb::module_& module) {
 }  // namespace lk::ffi
 
 NB_MODULE(_native, module) {
-  lk::ffi::bind_plans(module);
+  module.def("plan_call", lk::ffi::plan_call);
   lk::ffi::bind_emulator(module);
 }

@@ -68,8 +68,8 @@ inline Attribute attribute_of(const XLA_FFI_Attrs& list, int64_t index) {
   }
 }
 
-// Checks a call of Op, and unless its result is empty runs launch(call, params). No exception
-// gets out: XLA has a C++ runtime of its own.
+// Checks a call of Op and runs launch(call, params), with no params if its result is empty. No
+// exception gets out: XLA has a C++ runtime of its own.
 template <class Op, class Launch>
 xla::ffi::Error handle(xla::ffi::RemainingArgs operands, xla::ffi::RemainingRets results,
                        RawAttributes attributes, Launch launch) {
@@ -88,7 +88,7 @@ xla::ffi::Error handle(xla::ffi::RemainingArgs operands, xla::ffi::RemainingRets
     for (int64_t i = 0; i < attributes.list->size; ++i) {
       call.attributes.push_back(attribute_of(*attributes.list, i));
     }
-    if (const auto params = Op::check(call)) launch(call, *params);
+    launch(call, Op::check(call));
     return xla::ffi::Error::Success();
   } catch (const InvalidArgument& failure) {
     return xla::ffi::Error::InvalidArgument(message(failure));

@@ -53,33 +53,21 @@ void launch_split(const RowSplit& split, const LaunchPlan& plan, Stream stream,
 }  // namespace
 
 template <class Arch>
-LaunchPlan plan_layer_norm(const LayerNormShape& shape, int multiprocessors) {
-  if (is_usual(shape.width)) {
-    // A plan asks only whether the parameters are there.
-    static constexpr float kPresent = 0;
-    return plan_norm<Arch>(as_norm({shape, nullptr, &kPresent, &kPresent, nullptr, 0}),
-                           multiprocessors);
-  }
-  const RowSplit split = split_row(shape.width);
-  const int threads = greater(split.threads, kMinBlockThreads);
-  const int rows = threads / split.threads;
-  const int shared_bytes =
-      split.threads > kWarpSize ? LayerNormKernel<Arch, 4, true>::kSharedBytes : 0;
-  return {split.resident ? "layer_norm" : "wide_layer_norm",
-          checked_blocks(ceil_div(shape.rows, rows)),
-          threads,
-          shared_bytes,
-          1,
-          rows,
-          split.threads * split.thread_chunks * kChunkElements};
-}
-
-template <class Arch>
 void launch_layer_norm(const LayerNormParams& params, Stream stream) {
   const int width = params.shape.width;
   if (is_usual(width)) return launch_norm<Arch>(as_norm(params), stream);
   const RowSplit split = split_row(width);
-  const LaunchPlan plan = plan_layer_norm<Arch>(params.shape, multiprocessor_count(stream));
+  const int threads = greater(split.threads, kMinBlockThreads);
+  const int rows = threads / split.threads;
+  const int shared_bytes =
+      split.threads > kWarpSize ? LayerNormKernel<Arch, 4, true>::kSharedBytes : 0;
+  const LaunchPlan plan{split.resident ? "layer_norm" : "wide_layer_norm",
+                        checked_blocks(ceil_div(params.shape.rows, rows)),
+                        threads,
+                        shared_bytes,
+                        1,
+                        rows,
+                        split.threads * split.thread_chunks * kChunkElements};
   const LayerNormKernelParams kernel_params{params, __builtin_ctz(split.threads),
                                             float(1.0 / width)};
   if (width % kChunkElements == 0)
@@ -87,7 +75,6 @@ void launch_layer_norm(const LayerNormParams& params, Stream stream) {
   launch_split<Arch, false>(split, plan, stream, kernel_params);
 }
 
-template LaunchPlan plan_layer_norm<BuiltArch>(const LayerNormShape&, int);
 template void launch_layer_norm<BuiltArch>(const LayerNormParams&, Stream);
 
 }  // namespace lk

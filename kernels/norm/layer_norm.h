@@ -24,10 +24,7 @@ struct LayerNormParams {
   float epsilon;
 };
 
-// Both need a shape that is not empty.
-template <class Arch>
-LaunchPlan plan_layer_norm(const LayerNormShape& shape, int multiprocessors);
-
+// Needs a shape that is not empty.
 template <class Arch>
 void launch_layer_norm(const LayerNormParams& params, Stream stream);
 

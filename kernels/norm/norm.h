@@ -40,10 +40,7 @@ struct NormBackwardParams : NormProblem {
   int64_t max_parts;
 };
 
-// Both need a shape that is not empty.
-template <class Arch>
-LaunchPlan plan_norm(const NormParams& params, int multiprocessors);
-
+// Needs a shape that is not empty.
 template <class Arch>
 void launch_norm(const NormParams& params, Stream stream);
 

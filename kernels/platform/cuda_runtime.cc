@@ -7,6 +7,8 @@ namespace {
 
 constexpr int kDefaultSharedBytes = 48 * 1024;
 
+thread_local uint64_t launched = 0;
+
 std::string advice(cudaError_t status) {
   switch (status) {
     case cudaErrorNoKernelImageForDevice:
@@ -54,6 +56,8 @@ int multiprocessor_count(Stream stream) {
   return count;
 }
 
+uint64_t launch_count() { return launched; }
+
 void CudaKernel::allow_large_shared_memory(int device) {
   const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
   if (opted_in_.load(std::memory_order_acquire) & bit) return;
@@ -69,6 +73,7 @@ void CudaKernel::launch(const LaunchPlan& plan, Stream stream, const void* param
   check(cudaLaunchKernel(entry_, dim3(plan.blocks), dim3(plan.threads), arguments,
                          plan.shared_bytes, static_cast<cudaStream_t>(stream.handle)),
         "launch the kernel", stream.device);
+  ++launched;
 }
 
 }  // namespace lk

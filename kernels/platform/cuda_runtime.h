@@ -22,4 +22,18 @@ class CudaKernel {
   std::atomic<uint64_t> opted_in_{0};
 };
 
+// How many kernels the calling thread has launched.
+uint64_t launch_count();
+
+void launch_idle(Stream stream);
+
+// Runs `enqueue`, and launches an idle kernel if that launched none. While it captures a CUDA
+// graph, the XLA of jax 0.7.2 takes a call that launches nothing for an error.
+template <class Enqueue>
+void with_a_launch(Stream stream, Enqueue enqueue) {
+  const uint64_t before = launch_count();
+  enqueue();
+  if (launch_count() == before) launch_idle(stream);
+}
+
 }  // namespace lk

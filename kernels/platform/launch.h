@@ -44,7 +44,7 @@ struct LaunchPlan {
   int column_step = 0;
 };
 
-// Passes a kernel type to a generic lambda, so that planning and launching share one choice.
+// Passes a kernel type to a generic lambda.
 template <class Kernel>
 struct Choice {
   using Type = Kernel;

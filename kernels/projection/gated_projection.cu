@@ -1,18 +1,18 @@
-// Gated dual projection: out = mask * (x . wp + bp) * activation(x . wg + bg).
+// A tiled dual GEMM with a gate: out = mask * (x . wp + bp) * activation(x . wg + bg).
 // x: [rows, depth]. wp, wg: [depth, columns]. mask: [rows]. out: [rows, columns]. All fp16.
 //
 // Nothing is rounded before the store, so a product may exceed fp16's range where its gate brings
 // it back.
 #include "projection/gated_projection.h"
-#include "projection/slice/dual_product.h"
+#include "projection/tiled/dual_product.h"
 #include "tile/generation.h"
 
 namespace lk {
 
 template <class Arch, int BlockColumns, bool Aligned>
 class GatedProjection : public DualProduct<Arch, BlockColumns, Aligned> {
-  using Sums = SliceSums<Arch>;
-  using Strip = SliceStrip<Arch>;
+  using Sums = TiledSums<Arch>;
+  using Strip = TiledStrip<Arch>;
 
  public:
   using Params = GatedProjectionParams;
@@ -28,7 +28,7 @@ class GatedProjection : public DualProduct<Arch, BlockColumns, Aligned> {
     }
   }
 
-  LK_DEVICE void store(const TileOrigin& tile, const Sums (&sums)[2], SliceScratch scratch) const {
+  LK_DEVICE void store(const TileOrigin& tile, const Sums (&sums)[2], TiledScratch scratch) const {
     const int stride = params_.shape.columns;
     Half* out = params_.out + tile.row * stride + tile.column;
     LK_UNROLL
@@ -55,18 +55,11 @@ class GatedProjection : public DualProduct<Arch, BlockColumns, Aligned> {
 };
 
 template <class Arch>
-LaunchPlan plan_gated_projection(const ProjectionShape& shape, int multiprocessors) {
-  return with_dual_kernel<Arch, GatedProjection>(
-      shape, [&](auto choice) { return decltype(choice)::Type::plan(shape, multiprocessors); });
-}
-
-template <class Arch>
 void launch_gated_projection(const GatedProjectionParams& params, Stream stream) {
   with_dual_kernel<Arch, GatedProjection>(
       params.shape, [&](auto choice) { decltype(choice)::Type::enqueue(params, stream); });
 }
 
-template LaunchPlan plan_gated_projection<BuiltArch>(const ProjectionShape&, int);
 template void launch_gated_projection<BuiltArch>(const GatedProjectionParams&, Stream);
 
 }  // namespace lk

@@ -3,7 +3,7 @@
 
 #include "platform/launch.h"
 #include "platform/types.h"
-#include "projection/slice/shape.h"
+#include "projection/tiled/shape.h"
 
 namespace lk {
 
@@ -25,10 +25,7 @@ struct GatedProjectionParams {
   Activation activation;
 };
 
-// Both need rows and columns; the depth may be zero.
-template <class Arch>
-LaunchPlan plan_gated_projection(const ProjectionShape& shape, int multiprocessors);
-
+// Needs rows and columns; the depth may be zero.
 template <class Arch>
 void launch_gated_projection(const GatedProjectionParams& params, Stream stream);
 

@@ -1,4 +1,5 @@
-// Gated linear unit: out = activation(g) * p, where g = x . wg + bg and p = x . wp + bp.
+// A gated linear unit (Shazeer 2020) as a tiled dual GEMM:
+// out = activation(g) * p, where g = x . wg + bg and p = x . wp + bp.
 // x: [rows, depth]. wg, wp: [depth, columns]. out, dout: [rows, columns]. All fp16.
 //
 // The backward kernel works g and p out again, so the forward pass saves nothing, and stores their
@@ -6,7 +7,7 @@
 // both weights' gradients. Nothing is rounded before a store. Masked rows are stored as zeros,
 // whatever x and dout hold there. A gain for each row lifts small gradients into fp16's range.
 #include "projection/gated_unit.h"
-#include "projection/slice/dual_product.h"
+#include "projection/tiled/dual_product.h"
 #include "tile/generation.h"
 
 namespace lk {
@@ -62,8 +63,8 @@ class GatedSums : public DualProduct<Arch, BlockColumns, Aligned> {
   using Params = GatedKernelParams;
 
  protected:
-  using Sums = SliceSums<Arch>;
-  using Strip = SliceStrip<Arch>;
+  using Sums = TiledSums<Arch>;
+  using Strip = TiledStrip<Arch>;
   static constexpr int kStrips = Sums::kRows / Strip::kRows;
 
   LK_DEVICE GatedSums(const Params& params, const TileOrigin& tile, Sums (&sums)[2])
@@ -98,7 +99,7 @@ class GatedSums : public DualProduct<Arch, BlockColumns, Aligned> {
 
   // Into the `part`-th of the `parts` that make a row of the result.
   LK_DEVICE void store_strip(const Strip& values, const TileOrigin& tile, int strip, int part,
-                             int parts, SliceScratch scratch, unsigned lane = lane_index()) const {
+                             int parts, TiledScratch scratch, unsigned lane = lane_index()) const {
     const int columns = params_.shape.columns;
     const int row = strip * Strip::kRows;
     Half* corner = params_.result + ((tile.row + row) * parts + part) * columns + tile.column;
@@ -112,7 +113,7 @@ class GatedSums : public DualProduct<Arch, BlockColumns, Aligned> {
 template <class Arch, int BlockColumns, bool Aligned>
 class GatedUnit : public GatedSums<Arch, BlockColumns, Aligned> {
   using Base = GatedSums<Arch, BlockColumns, Aligned>;
-  using Sums = SliceSums<Arch>;
+  using Sums = TiledSums<Arch>;
 
  public:
   static constexpr char kName[] = "gated_unit";
@@ -124,11 +125,11 @@ class GatedUnit : public GatedSums<Arch, BlockColumns, Aligned> {
       masks_[strip] = this->fetch_mask(tile, strip);
   }
 
-  LK_DEVICE void store(const TileOrigin& tile, const Sums (&sums)[2], SliceScratch scratch) const {
+  LK_DEVICE void store(const TileOrigin& tile, const Sums (&sums)[2], TiledScratch scratch) const {
     const Gate& gate = this->params_.activation;
     LK_UNROLL
     for (int strip = 0; strip < Base::kStrips; ++strip) {
-      SliceStrip<Arch> out;
+      TiledStrip<Arch> out;
       this->for_each_pair(sums, strip, masks_[strip],
                           [&](int r, int c, uint32_t mask, float g, float p) {
                             const float gated = gate.value(g) * p;
@@ -145,8 +146,8 @@ class GatedUnit : public GatedSums<Arch, BlockColumns, Aligned> {
 template <class Arch, int BlockColumns, bool Aligned>
 class GatedUnitBackward : public GatedSums<Arch, BlockColumns, Aligned> {
   using Base = GatedSums<Arch, BlockColumns, Aligned>;
-  using Sums = SliceSums<Arch>;
-  using Strip = SliceStrip<Arch>;
+  using Sums = TiledSums<Arch>;
+  using Strip = TiledStrip<Arch>;
 
  public:
   static constexpr char kName[] = "gated_unit_backward";
@@ -155,7 +156,7 @@ class GatedUnitBackward : public GatedSums<Arch, BlockColumns, Aligned> {
                               Sums (&sums)[2])
       : Base(params, tile, sums) {}
 
-  LK_DEVICE void store(const TileOrigin& tile, const Sums (&sums)[2], SliceScratch scratch) const {
+  LK_DEVICE void store(const TileOrigin& tile, const Sums (&sums)[2], TiledScratch scratch) const {
     const Gate& gate = this->params_.activation;
     const int stride = this->params_.shape.columns;
     LK_UNROLL

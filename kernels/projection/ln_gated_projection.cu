@@ -1,12 +1,13 @@
-// Layer norm and gated projection, stored by channel for the triangle product that follows:
+// AlphaFold2's triangle multiplication (Algorithms 11 and 12) up to its product, as a
+// weight-stationary GEMM. The results are stored by channel:
 // y = norm(x), z = keep * (y . transpose(wp) + bp) * sigmoid(y . transpose(wg) + bg).
 // x: [rows, width]. wp, wg: [channels, width]. left, right: the halves of transpose(z). All fp16.
 //
 // A warp's panel is 32 channels of the projection above the same of the gate, so the two share
 // every load of y and meet in one lane. Only y and z are rounded.
-#include "projection/panel/panel_kernel.h"
-#include "projection/panel/row_input.h"
-#include "projection/panel/weight_panel.h"
+#include "projection/weight_stationary/gemm.h"
+#include "projection/weight_stationary/row_input.h"
+#include "projection/weight_stationary/weight_panel.h"
 #include "tile/generation.h"
 #include "tile/tile_copy.h"
 
@@ -23,8 +24,8 @@ class LnGatedProjection {
 
  public:
   using Params = LnGatedProjectionParams;
-  using Tiling = PanelTiling<kWarps, 1, Width <= kMaxResidentWidth ? 64 : 32, Result::kColumns,
-                             Width, Table::kEnd>;
+  using Tiling = StationaryTiling<kWarps, 1, Width <= kMaxResidentWidth ? 64 : 32, Result::kColumns,
+                                  Width, Table::kEnd>;
   static constexpr int kGroupChannels = Result::kRows;
   static constexpr bool kStreams = Width > kMaxResidentWidth;
   static constexpr bool kFinishes = false;
@@ -126,7 +127,7 @@ class LnGatedProjection {
 template <class Arch>
 void launch_ln_gated_projection(const LnGatedProjectionParams& params, Stream stream) {
   (NarrowWidths{} + WideWidths{}).choose(params.width, [&](auto width) {
-    launch_panels<LnGatedProjection<Arch, width>>("ln_gated_projection", params, stream);
+    launch_weight_stationary<LnGatedProjection<Arch, width>>("ln_gated_projection", params, stream);
   });
 }
 

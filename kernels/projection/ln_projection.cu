@@ -1,11 +1,12 @@
-// Layer norm and projection: y = norm(x), out = y . transpose(w), head_out = wb . transpose(y).
+// Layer norm and a weight-stationary GEMM, as before AlphaFold2's attention (Algorithms 7, 13, 14):
+// y = norm(x), out = y . transpose(w), head_out = wb . transpose(y).
 // x: [rows, width]. w: [channels, width]. wb: [heads, width]. All fp16, and y is rounded to it.
 //
 // Eight warps of 64 channels hold all of AlphaFold's weights. The few heads would waste a panel's
 // 32 rows, so for them the tile is the MMA's left operand and eight heads are its columns.
-#include "projection/panel/row_input.h"
-#include "projection/panel/row_output.h"
-#include "projection/panel/weight_panel.h"
+#include "projection/weight_stationary/row_input.h"
+#include "projection/weight_stationary/row_output.h"
+#include "projection/weight_stationary/weight_panel.h"
 #include "tile/generation.h"
 #include "tile/tile_copy.h"
 
@@ -18,7 +19,7 @@ class LnProjection {
 
  public:
   using Params = LnProjectionParams;
-  using Tiling = PanelTiling<8, 1, 64, 32, Width, Table::kEnd>;
+  using Tiling = StationaryTiling<8, 1, 64, 32, Width, Table::kEnd>;
   static constexpr int kThreads = Tiling::kWarps * kWarpSize;
   static constexpr int kGroupChannels = 64;
   static constexpr bool kStreams = false;
@@ -78,7 +79,7 @@ class LnProjection {
 template <class Arch>
 void launch_ln_projection(const LnProjectionParams& params, Stream stream) {
   NarrowWidths::choose(params.width, [&](auto width) {
-    launch_panels<LnProjection<Arch, width>>("ln_projection", params, stream);
+    launch_weight_stationary<LnProjection<Arch, width>>("ln_projection", params, stream);
   });
 }
 

@@ -1,12 +1,12 @@
-// The outer product of 16 sequences and its projection, with the product never written:
+// AlphaFold2's outer product (Algorithm 10) of 16 sequences, as a back-to-back GEMM:
 // out[b, d, f] = sum over c, e of (sum over a of left[a, b, c] * right[a, d, e]) * w[f, 32 c + e].
 // All fp16; outer_product.h has the shapes. The product is rounded to fp16, and the result once.
 //
-// A block owns 32 rows b, and each of its warps one position d. The outer product is the chain's
+// A block owns 32 rows b, and each of its warps one position d. The outer product is the gemm's
 // hidden layer. It may lie far outside fp16's range on either side while the result does not, so
 // each row carries a power of two by which it is scaled before rounding. That starts high, and
 // shrinks, with the sums so far, whenever a value would overflow.
-#include "projection/chain/chained_product.h"
+#include "projection/back_to_back/gemm.h"
 #include "projection/outer_product.h"
 #include "tile/generation.h"
 
@@ -24,8 +24,8 @@ class OuterProductKernel {
   static constexpr int kMinBlocksPerSm = 2;
 
  private:
-  using Chain = ChainedProduct<Arch, OuterProductKernel, Channels, Channels, kStep, kMaxThreads>;
-  using Sums = typename Chain::Sums;
+  using Gemm = BackToBackGemm<Arch, OuterProductKernel, Channels, Channels, kStep, kMaxThreads>;
+  using Sums = typename Gemm::Sums;
   using Hidden = Accumulator<Arch, kBlockRows, kStep>;
   // A row holds every sequence of one channel c, then of the next, for a chunk of channels.
   using LeftTile = SharedTile<kChunkElements * kOuterSequences>;
@@ -33,7 +33,7 @@ class OuterProductKernel {
 
   static constexpr int kLeftSteps = kChunkElements * kOuterRightWidth;  // hidden columns it serves
   static constexpr int kLeftBytes = kBlockRows * LeftTile::kRowBytes;
-  static constexpr int kLeftAt = 2 * Chain::kSlabBytes;
+  static constexpr int kLeftAt = 2 * Gemm::kSlabBytes;
   static constexpr int kRightAt = kLeftAt + 2 * kLeftBytes;
 
  public:
@@ -84,26 +84,26 @@ class OuterProductKernel {
   LK_DEVICE void project() {
     const int hidden_width = params_.left_width * kOuterRightWidth;
     const bool has_position = position_ < params_.positions;
-    Chain chain({params_.weights, params_.channels, hidden_width});
+    Gemm gemm({params_.weights, params_.channels, hidden_width});
     TileCopy<kOuterSequences, kOuterRightWidth, kWarpSize> right;
     right.template fetch<true>(params_.right + int64_t{position_} * kOuterRightWidth,
                                params_.positions * kOuterRightWidth,
                                has_position ? kOuterSequences : 0);
     stage_left(0);
     right.commit(right_tile());
-    chain.commit_first();
+    gemm.commit_first();
     sync_block();  // publishes the first tiles
 
     Sums sums = {};
-    chain.template run<Chain::kSlabBytes>(sums, *this, hidden_width, 0);
+    gemm.template run<Gemm::kSlabBytes>(sums, *this, hidden_width, 0);
     sums.for_each([&](float& sum, int r, int) { sum *= inverse_of_power(scale_[r]); });
     LK_UNROLL
     for (int r = 0; r < Sums::kLaneRows; ++r) {
       const int64_t row = first_row_ + Sums::row(r);
       Half* out = params_.out + (row * params_.positions + position_) * params_.channels;
       LK_UNROLL
-      for (int i = 0; i < Chain::kLaneChunks; ++i) {
-        const int channel = Chain::chunk_column(i);
+      for (int i = 0; i < Gemm::kLaneChunks; ++i) {
+        const int channel = Gemm::chunk_column(i);
         store_global_if(has_position && row < params_.rows && channel < params_.channels,
                         as_chunk(out + channel), narrow(sums.value[r] + i * kChunkElements));
       }

@@ -4,7 +4,7 @@
 
 #include "platform/sizes.h"
 #include "platform/types.h"
-#include "projection/slice/shape.h"
+#include "projection/tiled/shape.h"
 
 namespace lk {
 

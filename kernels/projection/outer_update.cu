@@ -1,4 +1,5 @@
-// The outer product mean once its right factor has met the output weights:
+// AlphaFold2's outer product mean (Algorithm 10) as a tiled GEMM, once its right factor has met
+// the output weights:
 // out[b, d, f] = (x[b] . weights[:, d, f] + bias[f]) / (epsilon + norm[b, d]) + residual[b, d, f].
 // bias and norm are fp32 and the rest fp16; outer_product.h has the shapes.
 //
@@ -6,7 +7,7 @@
 // residual is in flight during its product. It is added in fp32, and the result rounded once.
 // The block works out each pair's factor once, and shares it.
 #include "projection/outer_product.h"
-#include "projection/slice/slice_kernel.h"
+#include "projection/tiled/gemm.h"
 #include "tile/generation.h"
 
 namespace lk {
@@ -16,13 +17,13 @@ class OuterUpdate;
 
 // A factor for each of a tile's 128 rows and up to 8 positions, and padding against bank conflicts.
 template <class Arch>
-inline constexpr int kSliceOwnBytes<OuterUpdate<Arch>> = (8 * 128 + kWarpSize) * sizeof(float);
+inline constexpr int kTiledOwnBytes<OuterUpdate<Arch>> = (8 * 128 + kWarpSize) * sizeof(float);
 
 template <class Arch>
 class OuterUpdate {
-  using Kernel = SliceKernel<Arch, OuterUpdate>;
-  using Sums = SliceSums<Arch>;
-  using Strip = SliceStrip<Arch>;
+  using Kernel = TiledGemm<Arch, OuterUpdate>;
+  using Sums = TiledSums<Arch>;
+  using Strip = TiledStrip<Arch>;
   static constexpr int kStrips = Sums::kRows / Strip::kRows;
   // A position has at least 16 channels, so each half of a warp's columns lies within one.
   static constexpr int kHalves = 2;
@@ -67,7 +68,7 @@ class OuterUpdate {
   }
 
   LK_DEVICE void store(const TileOrigin& tile, const Sums (&sums)[kProducts],
-                       SliceScratch scratch) const {
+                       TiledScratch scratch) const {
     for_each_pair([&](int i, int row, int position) {
       // Zero marks a dead pair, whose sums may be NaN.
       const bool live = params_.keep == nullptr || to_float(keep_[i]) > 0;
@@ -134,7 +135,7 @@ class OuterUpdate {
 
 template <class Arch>
 void launch_outer_update(const OuterUpdateParams& params, Stream stream) {
-  SliceKernel<Arch, OuterUpdate<Arch>>::enqueue(params, stream);
+  TiledGemm<Arch, OuterUpdate<Arch>>::enqueue(params, stream);
 }
 
 template void launch_outer_update<BuiltArch>(const OuterUpdateParams&, Stream);

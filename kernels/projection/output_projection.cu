@@ -1,11 +1,11 @@
-// Output projection: out = x . transpose(w) + b + residual.
+// A weight-stationary GEMM with a residual: out = x . transpose(w) + b + residual.
 // x: [rows, width]. w: [channels, width]. residual, out: [rows, channels]. All fp16.
 //
 // Memory bounds it, so a warp takes only 32 channels: that leaves registers for the residual's
 // loads to be in flight during the product.
-#include "projection/panel/row_input.h"
-#include "projection/panel/row_output.h"
-#include "projection/panel/weight_panel.h"
+#include "projection/weight_stationary/row_input.h"
+#include "projection/weight_stationary/row_output.h"
+#include "projection/weight_stationary/weight_panel.h"
 #include "tile/generation.h"
 
 namespace lk {
@@ -14,7 +14,7 @@ template <class Arch, int Width>
 class OutputProjection {
  public:
   using Params = OutputProjectionParams;
-  using Tiling = PanelTiling<4, 2, 4096 / Width, 32, Width, 0>;
+  using Tiling = StationaryTiling<4, 2, 4096 / Width, 32, Width, 0>;
   static constexpr int kGroupChannels = 32;
   static constexpr bool kStreams = false;
   static constexpr bool kFinishes = false;
@@ -63,7 +63,7 @@ class OutputProjection {
 template <class Arch>
 void launch_output_projection(const OutputProjectionParams& params, Stream stream) {
   NarrowWidths::choose(params.width, [&](auto width) {
-    launch_panels<OutputProjection<Arch, width>>("output_projection", params, stream);
+    launch_weight_stationary<OutputProjection<Arch, width>>("output_projection", params, stream);
   });
 }
 

@@ -1,4 +1,5 @@
-// Transition: out = relu(norm(x) . transpose(w1) + b1) . w2 + b2, plus x if add_input.
+// AlphaFold2's transition (Algorithms 9 and 15) as a back-to-back GEMM:
+// out = relu(norm(x) . transpose(w1) + b1) . w2 + b2, plus x if add_input.
 // x, out: [rows, width]. w1: [hidden, width]. w2 is in blocks: see TransitionParams. All fp16. The
 // norm and the hidden layer are rounded to fp16, and the result once.
 //
@@ -6,7 +7,7 @@
 // their norm beside them. That fills its registers at width 128. So for wider rows several warps
 // take a part each, of both input and output, and add up their hidden layers through shared memory.
 // Blocks of four warps share an SM, and one's loads hide behind another's MMAs.
-#include "projection/chain/chained_product.h"
+#include "projection/back_to_back/gemm.h"
 #include "projection/live_rows.h"
 #include "tile/generation.h"
 #include "tile/moments.h"
@@ -25,8 +26,8 @@ class TransitionKernel {
   static constexpr int kMinBlocksPerSm = Parts == 1 ? 2 : 1;
 
  private:
-  using Chain = ChainedProduct<Arch, TransitionKernel, Width, kWarpWidth, kStep, kMaxThreads>;
-  using Sums = typename Chain::Sums;
+  using Gemm = BackToBackGemm<Arch, TransitionKernel, Width, kWarpWidth, kStep, kMaxThreads>;
+  using Sums = typename Gemm::Sums;
   using Hidden = Accumulator<Arch, Sums::kRows, kStep>;
   using Slab = SharedTile<Width>;
   // The norm passes through shared memory in pieces, to become an MMA's operand. Where the
@@ -37,7 +38,7 @@ class TransitionKernel {
   static constexpr int kPieceRows = kBlockRows * Parts;
 
   // Two stages of both slabs, then the mailboxes of warps that have partners.
-  static constexpr int kStageBytes = 2 * Chain::kSlabBytes;
+  static constexpr int kStageBytes = 2 * Gemm::kSlabBytes;
   static constexpr int kMailboxBytes = Parts > 1 ? Hidden::kRows * kStep * sizeof(float) : 0;
   static constexpr int kWarps = kMaxThreads / kWarpSize;
   static constexpr int kLoopBytes = 2 * kStageBytes + (Parts == 2 ? 1 : 2) * kWarps * kMailboxBytes;
@@ -108,7 +109,7 @@ class TransitionKernel {
       : params_(params), copy_(thread_index()) {}
 
   LK_DEVICE void transform(Sums& sums) {
-    Chain chain({params_.contract.weights, Width, kHiddenBlock});
+    Gemm gemm({params_.contract.weights, Width, kHiddenBlock});
     fetch(0);
     const uint32_t live = own_live_rows(params_);
     for_each_chunk([&](int r, int i, int64_t place) {
@@ -117,10 +118,10 @@ class TransitionKernel {
     });
     normalise(sums);
     sync_block();  // the slabs overwrite the norms
-    chain.commit_first();
+    gemm.commit_first();
     copy_.commit(slab(0));
     sync_block();  // publishes the first slabs
-    chain.template run<kStageBytes>(sums, *this, params_.hidden, first_column());
+    gemm.template run<kStageBytes>(sums, *this, params_.hidden, first_column());
   }
 
   // Makes the first product's operand from the rows, and leaves in them what the output starts as.
@@ -142,8 +143,8 @@ class TransitionKernel {
     constexpr int kPieceChunks = Piece::kRowChunks / Sums::kLanesPerRow;
     const auto own_chunk = piece(0).cursor(Sums::row(0), Sums::lane_in_row());
     LK_UNROLL
-    for (int i = 0; i < Chain::kLaneChunks; ++i) {
-      const int column = first_column() + Chain::chunk_column(i);
+    for (int i = 0; i < Gemm::kLaneChunks; ++i) {
+      const int column = first_column() + Gemm::chunk_column(i);
       float scale[kChunkElements], offset[kChunkElements], bias[kChunkElements];
       load_floats(params_.norm.scale + column, scale);
       load_floats(params_.norm.offset + column, offset);
@@ -211,13 +212,13 @@ class TransitionKernel {
   template <class Visit>
   static LK_DEVICE void for_each_chunk(Visit visit) {
     const int64_t own =
-        int64_t{first_row() + Sums::row(0)} * Width + first_column() + Chain::chunk_column(0);
+        int64_t{first_row() + Sums::row(0)} * Width + first_column() + Gemm::chunk_column(0);
     LK_UNROLL
     for (int r = 0; r < Sums::kLaneRows; ++r) {
       LK_UNROLL
-      for (int i = 0; i < Chain::kLaneChunks; ++i) {
+      for (int i = 0; i < Gemm::kLaneChunks; ++i) {
         visit(r, i,
-              own + (Sums::rows_down(r) * Width + int(Chain::Order::offset(i * kChunkElements))));
+              own + (Sums::rows_down(r) * Width + int(Gemm::Order::offset(i * kChunkElements))));
       }
     }
   }
@@ -246,7 +247,7 @@ class TransitionKernel {
   static LK_DEVICE Piece piece(int index) {
     return Piece{0}.moved_down(warp_index() * Sums::kRows).from(index * kPieceRows);
   }
-  static LK_DEVICE Slab slab(SharedAddress stage) { return Slab{Chain::kSlabBytes}.moved(stage); }
+  static LK_DEVICE Slab slab(SharedAddress stage) { return Slab{Gemm::kSlabBytes}.moved(stage); }
   // The lane's i-th place in its warp's mailbox, or in a partner's. Two warps swap mailboxes at
   // each step, so a lane overwrites only what it has itself just read. Four have a second set.
   LK_DEVICE SharedAddress slot(SharedAddress stage, unsigned partner, int i) const {

@@ -1,4 +1,5 @@
-// What follows the triangle product:
+// AlphaFold2's triangle multiplication (Algorithms 11 and 12) after its product, as a
+// weight-stationary GEMM:
 // out = (norm(product) . transpose(wo) + bo) * sigmoid(norm(x) . transpose(wg) + bg) + residual.
 // product: [product_width, rows] fp32. x: [rows, width]. out: [rows, channels]. The rest is fp16.
 //
@@ -6,9 +7,9 @@
 // holds 32 channels of both weights. With the next tile's fp32 values in flight that leaves
 // registers only for short strips. The residual is x, which waits in shared memory beside its norm.
 // Wide rows leave no room for that, and read it again from L2.
-#include "projection/panel/row_input.h"
-#include "projection/panel/row_output.h"
-#include "projection/panel/weight_panel.h"
+#include "projection/weight_stationary/row_input.h"
+#include "projection/weight_stationary/row_output.h"
+#include "projection/weight_stationary/weight_panel.h"
 #include "tile/generation.h"
 
 namespace lk {
@@ -40,8 +41,8 @@ class TrimulEpilogue {
 
  public:
   using Params = TrimulEpilogueParams;
-  using Tiling = PanelTiling<kWarps, 8 / kWarps, kTileRows, kStripRows,
-                             ProductWidth + (kWide ? 1 : 2) * Width, Table::kEnd>;
+  using Tiling = StationaryTiling<kWarps, 8 / kWarps, kTileRows, kStripRows,
+                                  ProductWidth + (kWide ? 1 : 2) * Width, Table::kEnd>;
   static constexpr int kGroupChannels = Sums::kRows;
   static constexpr bool kStreams = kWide;
   static constexpr bool kFinishes = false;
@@ -118,13 +119,13 @@ void launch_trimul_epilogue(const TrimulEpilogueParams& params, Stream stream) {
   const char* name = "trimul_epilogue";
   if (params.width == params.product_width && WideWidths::has(params.width)) {
     return WideWidths::choose(params.width, [&](auto width) {
-      launch_panels<TrimulEpilogue<Arch, width, width>>(name, params, stream);
+      launch_weight_stationary<TrimulEpilogue<Arch, width, width>>(name, params, stream);
     });
   }
   NarrowWidths::choose(params.product_width, [&](auto product_width) {
     NarrowWidths::choose(params.width, [&](auto width) {
-      launch_panels<TrimulEpilogue<Arch, decltype(product_width)::value, width>>(name, params,
-                                                                                 stream);
+      launch_weight_stationary<TrimulEpilogue<Arch, decltype(product_width)::value, width>>(
+          name, params, stream);
     });
   });
 }

@@ -1,5 +1,6 @@
-// Rotary embedding: each pair (a, b) of a head becomes (a * cos - b * sin, b * cos + a * sin), by
-// the tables' row for its position. query, key: [groups, outer, length, inner, head_dim] of type T.
+// RoPE (Su et al. 2021): each pair (a, b) of a head becomes (a * cos - b * sin, b * cos + a * sin),
+// by the tables' row for its position. query, key: [groups, outer, length, inner, head_dim] of type
+// T.
 //
 // A thread owns two packets, half a head apart, at one position. It keeps their angles in registers
 // and turns a slice of all the query and key heads at that position, so the tables add little to

@@ -245,8 +245,8 @@ LK_TEST(launch_over_the_limits) {
   t4.must_fail("65537 bytes of shared memory", {1, 32, 64 * 1024 + 1}, nothing);
 
   Call v100(kV100);
-  v100.run({1, 32, 96 * 1024}, nothing);
-  v100.must_fail("98305 bytes of shared memory", {1, 32, 96 * 1024 + 1}, nothing);
+  v100.run({1, 32, 64 * 1024}, nothing);
+  v100.must_fail("65537 bytes of shared memory", {1, 32, 64 * 1024 + 1}, nothing);
 }
 
 LK_TEST(launch_over_the_kernels_own_bound) {

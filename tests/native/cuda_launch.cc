@@ -61,6 +61,11 @@ cudaError_t cudaLaunchKernel(const void* entry, dim3, dim3, void**, size_t share
   return cudaSuccess;
 }
 
+void lk::launch_idle(Stream stream) {
+  static CudaKernel idle(nullptr);
+  idle.launch({"idle", 1, 32, 0, 1, 1, 1}, stream, nullptr);
+}
+
 namespace lk::testing {
 namespace {
 
@@ -85,6 +90,15 @@ LK_TEST(two_threads_launch_on_their_own_devices) {
   LK_REQUIRE(launches.size() == 201 && opt_in_calls == 2);
   for (const Launch& launch : launches) LK_REQUIRE(launch.stream == &streams[launch.device]);
   LK_REQUIRE(cuda_multiprocessor_count({nullptr, 1}) == 40);
+}
+
+LK_TEST(a_call_launches_the_idle_kernel_only_if_it_launches_no_other) {
+  CudaKernel kernel(&streams);
+  launches.clear();
+  with_a_launch({&streams[1], 1}, [] {});
+  LK_REQUIRE(launches.size() == 1 && launches[0].stream == &streams[1]);
+  with_a_launch({&streams[1], 1}, [&] { launch_on(kernel, 1, 0); });
+  LK_REQUIRE(launches.size() == 2);
 }
 
 LK_TEST(a_refused_launch_is_reported_and_leaves_the_device_as_it_was) {

@@ -1,4 +1,4 @@
-// Attention backward: parameters and launcher.
+// FlashAttention's backward pass, which recomputes the weights: parameters and launcher.
 //
 // With P = 2^(logit * log2(e) - lse) over the live keys and delta = out . dout for each query,
 //   dS = P * (dout . v - delta)

@@ -1,4 +1,5 @@
-// What attention's fp16 result lacks, which the backward pass adds back.
+// The rounding residual of attention's fp16 result, which the backward pass adds back. The FFI
+// contract calls it `remainder`.
 //
 // The gradient of a logit is P * (dout . v - dout . out). Where a query puts nearly all its weight
 // on one key, or the values have a large mean, the two products almost cancel and an error of 2^-11
@@ -16,8 +17,24 @@
 
 namespace lk {
 
+// sums += a * b. A tensor core truncates every addend to the largest one's last place, so a long
+// sum drifts towards zero. Here each product starts from zero, and is added with rounding.
+template <class Arch, int Rows, int Columns, int Depth>
+LK_DEVICE void add_from_zero(Accumulator<Arch, Rows, Columns>& sums,
+                             const OperandA<Arch, Rows, Depth>& a, SharedTile<Columns> b) {
+  constexpr int kPartColumns = Columns % 16 == 0 ? 16 : 8;  // as many as the registers allow
+  using Part = Accumulator<Arch, Rows, kPartColumns>;
+  LK_UNROLL
+  for (int i = 0; i < Columns / kPartColumns; ++i) {
+    Part part = {};
+    Arch::multiply_add(part, a, b.from(0, i * kPartColumns));
+    part.for_each(
+        [&](float sum, int r, int c) { sums.value[r][i * Part::kLaneColumns + c] += sum; });
+  }
+}
+
 template <class Arch, int WarpQueries, int Keys, int Threads, SharedAddress At>
-class Remainder {
+class RoundingResidual {
   using Ones = SharedTile<kChunkElements>;
   using Sums = Accumulator<Arch, WarpQueries, kChunkElements>;
   static constexpr int kSumsAt = At + Keys * Ones::kRowBytes;
@@ -36,11 +53,12 @@ class Remainder {
   }
 
   static LK_DEVICE void add(const OperandA<Arch, WarpQueries, Keys>& weights) {
-    Sums sums;
-    sums.for_each([](float& sum, int r, int c) { sum = c == 0 ? rounded_total(r) : 0; });
+    Sums sums = {};
     Arch::multiply_add(sums, weights, Ones{At});
     LK_UNROLL
-    for (int r = 0; r < Sums::kLaneRows; ++r) store_shared(sum_of_row(r), sums.value[r][0]);
+    for (int r = 0; r < Sums::kLaneRows; ++r) {
+      store_shared(sum_of_row(r), rounded_total(r) + sums.value[r][0]);
+    }
   }
 
   static LK_DEVICE void rescale(int r, float factor) {

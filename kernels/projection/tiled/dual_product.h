@@ -1,7 +1,7 @@
 // What the ops that gate one product of x by another have in common: tiles, weights and biases.
 #pragma once
 
-#include "projection/slice/slice_kernel.h"
+#include "projection/tiled/gemm.h"
 
 namespace lk {
 
@@ -23,9 +23,9 @@ struct DualProduct {
 
 // Sums with the bias in every row, or with zeros if it is not `present`.
 template <class Arch, bool Aligned>
-LK_DEVICE SliceSums<Arch> repeated_bias(const Half* bias, const TileOrigin& tile,
+LK_DEVICE TiledSums<Arch> repeated_bias(const Half* bias, const TileOrigin& tile,
                                         bool present = true) {
-  using Sums = SliceSums<Arch>;
+  using Sums = TiledSums<Arch>;
   const int columns = present ? tile.columns : 0;
   float own[Sums::kLaneColumns];
   LK_UNROLL
@@ -46,11 +46,11 @@ template <class Arch, template <class, int, bool> class Op, class Use>
 auto with_dual_kernel(const ProjectionShape& shape, Use use) {
   const bool aligned = shape.depth % kChunkElements == 0 && shape.columns % kChunkElements == 0;
   if (shape.columns <= 64) {
-    if (aligned) return use(Choice<SliceKernel<Arch, Op<Arch, 64, true>>>{});
-    return use(Choice<SliceKernel<Arch, Op<Arch, 64, false>>>{});
+    if (aligned) return use(Choice<TiledGemm<Arch, Op<Arch, 64, true>>>{});
+    return use(Choice<TiledGemm<Arch, Op<Arch, 64, false>>>{});
   }
-  if (aligned) return use(Choice<SliceKernel<Arch, Op<Arch, 128, true>>>{});
-  return use(Choice<SliceKernel<Arch, Op<Arch, 128, false>>>{});
+  if (aligned) return use(Choice<TiledGemm<Arch, Op<Arch, 128, true>>>{});
+  return use(Choice<TiledGemm<Arch, Op<Arch, 128, false>>>{});
 }
 
 }  // namespace lk

@@ -1,4 +1,4 @@
-// The loop behind two products in a row, where what lies between them never leaves the registers.
+// A back-to-back GEMM: two products in a row, whose intermediate never leaves the registers.
 //
 // A warp owns 32 rows. At each step its Source makes a few columns of the hidden layer, which are
 // rounded and multiplied by the matching slab of the second weights. Slabs are prefetched into two
@@ -31,7 +31,7 @@ struct SecondWeights {
 };
 
 template <class Arch, class Source, int Outputs, int WarpOutputs, int Step, int Threads>
-class ChainedProduct {
+class BackToBackGemm {
  public:
   using Sums = Accumulator<Arch, 32, WarpOutputs>;
   using Order = ColumnOrder<Sums, kChunkElements>;
@@ -45,7 +45,7 @@ class ChainedProduct {
   }
 
   // A stage starts with the slab. This starts to load the first.
-  LK_DEVICE explicit ChainedProduct(const SecondWeights& weights)
+  LK_DEVICE explicit BackToBackGemm(const SecondWeights& weights)
       : weights_(weights), copy_(thread_index()) {
     own_ = rows_below(weights.data + copy_.column(), own_row(), weights.row_stride);
     fetch(0);

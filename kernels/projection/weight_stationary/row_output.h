@@ -1,10 +1,10 @@
-// Stores a panel kernel's transposed product as rows of a matrix [rows, channels].
+// Stores a weight-stationary GEMM's transposed product as rows of a matrix [rows, channels].
 //
 // A panel may put any channel behind any row of its MMAs. Here each lane gets adjacent channels,
 // so results and residuals move between registers and whole sectors with no transposition.
 #pragma once
 
-#include "projection/panel/panel_kernel.h"
+#include "projection/weight_stationary/gemm.h"
 #include "tile/chunk.h"
 
 namespace lk {

@@ -1,4 +1,5 @@
-// A thread's share of a panel kernel's tile of rows, on its way from global to shared memory.
+// A thread's share of a weight-stationary GEMM's tile of rows, on its way from global to shared
+// memory.
 #pragma once
 
 #include "projection/fused_projection.h"

@@ -1,4 +1,5 @@
-// The weights of a warp's output channels, as the left operand of a panel kernel's product.
+// The weights of a warp's output channels, as the left operand of a weight-stationary GEMM's
+// product.
 #pragma once
 
 #include "tile/fragments.h"

@@ -1,4 +1,5 @@
-// The loop behind products of any depth: x [rows, depth] times one or two weights [depth, columns].
+// A tiled, output-stationary GEMM: x [M, K] times one or two weights [K, N], for any K. The code
+// calls M, K and N rows, depth and columns.
 //
 // A block takes output tiles in turn, and goes through the depth in slices of 32, prefetched into
 // two shared buffers. A warp owns 64 x 32 of a tile in every product, so each fragment of x serves
@@ -18,7 +19,7 @@
 //   store(tile, sums, scratch)
 #pragma once
 
-#include "projection/slice/shape.h"
+#include "projection/tiled/shape.h"
 #include "tile/sm70.h"
 #include "tile/sm75.h"
 #include "tile/tile_copy.h"
@@ -27,12 +28,12 @@ namespace lk {
 
 // Two 64 x 32 accumulators are 128 registers a thread, and eight such warps fill an SM.
 template <class Arch>
-using SliceSums = Accumulator<Arch, 64, 32>;
+using TiledSums = Accumulator<Arch, 64, 32>;
 
 // Results leave half a warp's tile at a time, which is what the two stages leave room for.
 template <class Arch>
-using SliceStrip = Accumulator<Arch, 32, 32>;
-using SliceScratch = SharedTile<32>;
+using TiledStrip = Accumulator<Arch, 32, 32>;
+using TiledScratch = SharedTile<32>;
 
 // Where a tile starts, and how much of the result lies from there on, which may be none.
 struct TileOrigin {
@@ -42,14 +43,14 @@ struct TileOrigin {
   int columns;
 };
 
-// Shared memory for an Op to use as it likes, from SliceKernel::kOwnAt on.
+// Shared memory for an Op to use as it likes, from TiledGemm::kOwnAt on.
 template <class Op>
-inline constexpr int kSliceOwnBytes = 0;
+inline constexpr int kTiledOwnBytes = 0;
 
 template <class Arch, class Op>
-class SliceKernel {
-  using Sums = SliceSums<Arch>;
-  using Strip = SliceStrip<Arch>;
+class TiledGemm {
+  using Sums = TiledSums<Arch>;
+  using Strip = TiledStrip<Arch>;
   static constexpr int kWarps = Op::kWarps;
   static constexpr int kSlice = 32;
   static constexpr int kWarpsAcross = Op::kBlockColumns / Sums::kColumns;
@@ -67,8 +68,8 @@ class SliceKernel {
   static constexpr int kInputBytes = kBlockRows * InputTile::kRowBytes;
   static constexpr int kStageBytes = kInputBytes + Op::kProducts * kSlice * WeightTile::kRowBytes;
   static constexpr int kScratchRows = Strip::kRows;
-  static constexpr int kOwnAt = 2 * kStageBytes + kWarps * kScratchRows * SliceScratch::kRowBytes;
-  static constexpr int kSharedBytes = kOwnAt + kSliceOwnBytes<Op>;
+  static constexpr int kOwnAt = 2 * kStageBytes + kWarps * kScratchRows * TiledScratch::kRowBytes;
+  static constexpr int kSharedBytes = kOwnAt + kTiledOwnBytes<Op>;
   static_assert(kSharedBytes <= kMaxSharedBytes);
 
   static LaunchPlan plan(const ProjectionShape& shape, int multiprocessors) {
@@ -83,12 +84,12 @@ class SliceKernel {
   }
 
   static void enqueue(const typename Op::Params& params, Stream stream) {
-    launch<SliceKernel>(plan(params.shape, multiprocessor_count(stream)), stream,
-                        {params, unsigned(tile_count(params.shape)),
-                         unsigned(ceil_div(params.shape.columns, Op::kBlockColumns))});
+    launch<TiledGemm>(plan(params.shape, multiprocessor_count(stream)), stream,
+                      {params, unsigned(tile_count(params.shape)),
+                       unsigned(ceil_div(params.shape.columns, Op::kBlockColumns))});
   }
 
-  static LK_DEVICE void run(const Params& params) { SliceKernel(params).multiply(); }
+  static LK_DEVICE void run(const Params& params) { TiledGemm(params).multiply(); }
 
   // Where the calling warp's part lies in a tile.
   static LK_DEVICE int warp_row() { return unsigned(warp_index()) / kWarpsAcross * Sums::kRows; }
@@ -102,7 +103,7 @@ class SliceKernel {
                           ceil_div(shape.columns, Op::kBlockColumns));
   }
 
-  LK_DEVICE explicit SliceKernel(const Params& params) : params_(params) {}
+  LK_DEVICE explicit TiledGemm(const Params& params) : params_(params) {}
 
   LK_DEVICE void multiply() {
     TileOrigin origin = origin_of(block_index());
@@ -140,7 +141,7 @@ class SliceKernel {
       } while (depth < params_.shape.depth);
 
       op.store(own_part(origin), sums,
-               SliceScratch{2 * kStageBytes}.from(warp_index() * kScratchRows));
+               TiledScratch{2 * kStageBytes}.from(warp_index() * kScratchRows));
       origin = next;
     }
   }

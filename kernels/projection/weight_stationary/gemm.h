@@ -1,4 +1,4 @@
-// The loop behind every projection whose input rows are short enough to hold whole.
+// A persistent, weight-stationary GEMM, for projections whose K is short enough to hold whole.
 //
 // It computes the transposed product, weights . rows. A warp keeps the weights of a group of output
 // channels in its registers for the whole launch, so only activations move. Blocks are persistent
@@ -7,7 +7,7 @@
 //
 // An Op supplies what happens on either side of the product:
 //   Params                  with KeptRows `rows` and `channels`
-//   Tiling                  a PanelTiling
+//   Tiling                  a StationaryTiling
 //   Input                   with fetch(params, first_row, live) and commit(params, stage, live)
 //   kGroupChannels          how many channels a warp holds
 //   kStreams                whether its weights are too wide to stay in registers
@@ -25,7 +25,7 @@ namespace lk {
 
 // `OwnBytes` of shared memory, from address 0, are the op's. The stages follow them.
 template <int Warps, int BlocksPerSm, int TileRows, int StripRows, int InputWidth, int OwnBytes>
-struct PanelTiling {
+struct StationaryTiling {
   static constexpr int kWarps = Warps;
   static constexpr int kBlocksPerSm = BlocksPerSm;
   static constexpr int kTileRows = TileRows;
@@ -48,7 +48,7 @@ struct Strip {
 };
 
 template <class Op>
-struct PanelKernel {
+struct WeightStationaryGemm {
   struct Params : Op::Params {
     int first_group;
     int groups;  // from there on; at most one for each warp, unless the weights are streamed
@@ -126,14 +126,14 @@ struct PanelKernel {
 };
 
 template <class Op>
-void launch_panels(const char* name, const typename Op::Params& params, Stream stream) {
+void launch_weight_stationary(const char* name, const typename Op::Params& params, Stream stream) {
   using Tiling = typename Op::Tiling;
   const int64_t resident = int64_t{multiprocessor_count(stream)} * Tiling::kBlocksPerSm;
   // No grid is so large that row numbers two rounds ahead would overflow.
   const int64_t most = lesser(resident, kMaxFusedRows / 4 / Tiling::kTileRows);
   const LaunchPlan plan{name,
                         lesser<int64_t>(ceil_div(params.rows.count, Tiling::kTileRows), most),
-                        PanelKernel<Op>::kMaxThreads,
+                        WeightStationaryGemm<Op>::kMaxThreads,
                         Tiling::kSharedBytes,
                         1,
                         Tiling::kTileRows,
@@ -143,7 +143,7 @@ void launch_panels(const char* name, const typename Op::Params& params, Stream s
   const int groups = params.channels / Op::kGroupChannels;
   const int step = Op::kStreams ? groups : Tiling::kWarps;
   for (int first = 0; first == 0 || first < groups; first += step) {
-    launch<PanelKernel<Op>>(plan, stream, {params, first, lesser(groups - first, step)});
+    launch<WeightStationaryGemm<Op>>(plan, stream, {params, first, lesser(groups - first, step)});
   }
 }
 

@@ -1,4 +1,4 @@
-// The sizes of a product that slice_kernel.h makes: [rows, depth] times [depth, columns].
+// The sizes of a product that gemm.h makes: [rows, depth] times [depth, columns].
 #pragma once
 
 #include <cstdint>
