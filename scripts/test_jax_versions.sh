@@ -3,13 +3,13 @@
 # ends of the supported range: the oldest JAX on the oldest Python, and the newest JAX release on a
 # Python new enough for it. Those marked colab run on Colab's JAX and Python, with ColabFold.
 #
-#   scripts/test_jax_versions.sh [oldest] [newest] [colab]
+#   scripts/test_jax_versions.sh [oldest] [newest] [colab]    by default, oldest and colab
 set -euo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 wheel=$(echo dist/colabfold_legacy_kernels-*.whl)
 
-(($#)) || set -- oldest newest colab
+(($#)) || set -- oldest colab
 for name; do
   if [[ ! $name =~ ^(oldest|newest|colab)$ ]]; then
     echo "error: an environment is oldest, newest or colab, not $name." >&2

@@ -10,6 +10,7 @@ if [[ ! -f dist/release/SHA256SUMS || ! -d $source ]]; then
 fi
 
 "$source/scripts/test.sh"
+"$source/scripts/test_jax_versions.sh" newest
 # That packed the wheel again, so make sure that it tested what is to be released.
 "$source/.venv/bin/python" scripts/checks/distribution.py dist/release/*.whl "$source"/dist/*.whl
 

@@ -22,15 +22,10 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - name: Build the wheel and check its kernels
-        run: scripts/build.sh
-      - name: Lint and test
+      - name: Build, lint and test
         run: scripts/test.sh
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: wheel
           path: dist/*.whl
           if-no-files-found: error
-
-  architectures:
-    uses: ./.github/workflows/architectures.yml

@@ -28,7 +28,7 @@ jobs:
       - name: Check, test, sanitize and time the kernels
         run: scripts/test_gpu.sh
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: gpu-reports
           path: build/gpu/

@@ -1,4 +1,4 @@
-name: Newest JAX
+name: Weekly
 
 on:
   schedule:
@@ -25,3 +25,6 @@ jobs:
         run: build/jax-newest/bin/legacy-kernels check
       - name: Try the documented installs against today's PyPI
         run: python scripts/checks/installs.py dist/*.whl
+
+  architectures:
+    uses: ./.github/workflows/architectures.yml
