@@ -8,8 +8,8 @@ from typing import Any
 import jax
 from jax.experimental import topologies
 
-from legacy_kernels.cards import card_like
-from legacy_kernels.residency import gpus
+from legacy_kernels.hardware import gpus
+from legacy_kernels.hardware.cards import card_like
 
 AUTOTUNING_OFF = {"xla_gpu_autotune_level": 0}  # It needs a card.
 # These only spare the work that comes after the program is optimised and its buffers assigned.

@@ -15,9 +15,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from legacy_kernels.residency.device_memory import peak_bytes
-from legacy_kernels.residency.gpus import GIB
-from legacy_kernels.residency.job import DEFAULT_DEPTHS, Client, Job, Model
+from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, Client, Job, Model
+from legacy_kernels.commands.plan.device_memory import peak_bytes
+from legacy_kernels.hardware.gpus import GIB
 
 TOLERANCE = 0.20
 RECORD = Path(__file__).with_suffix(".jsonl")

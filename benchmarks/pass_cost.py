@@ -14,8 +14,8 @@ from typing import get_args
 import jax
 
 from cost_model import ModelError
-from legacy_kernels.residency import gpus
-from legacy_kernels.residency.job import DEFAULT_DEPTHS, Job
+from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, Job
+from legacy_kernels.hardware import gpus
 from whole_pass import program, report, targets
 
 

@@ -10,8 +10,8 @@ import warnings
 
 import jax
 
-from legacy_kernels.residency import gpus
-from legacy_kernels.residency.job import Job
+from legacy_kernels.alphafold.job import Job
+from legacy_kernels.hardware import gpus
 from whole_pass import program
 
 

@@ -9,45 +9,16 @@ import jax
 import numpy as np
 import pytest
 
-from legacy_kernels import emulator, plans, registry
-from legacy_kernels.check.accuracy import measure
-from legacy_kernels.check.problems import (
-    Attention,
-    AttentionBackward,
-    GatedDualProj,
-    LayerNorm,
-    LnGatedDualProj,
-    LnProjection,
-    OpmOuter,
-    OpmUpdate,
-    OutputProjection,
-    PackedAttention,
-    Transition,
-    TrimmedAttention,
-    TrimulEpilogue,
-)
+from legacy_kernels import emulator, ffi, registry
+from legacy_kernels.check.problems import Attention
+from legacy_kernels.ffi.accuracy import measure
 
 # jaxlib has raised each of these for a handler's error.
 HandlerError = (jax.errors.JaxRuntimeError, ValueError)
 
 PAST_INT32 = 2**31 + 2**16
 
-# A small call of each handler, with every optional operand and result present.
-EACH_OP = [
-    Attention(3, 2, 43, 43, 32, masked=True),
-    AttentionBackward(2, 3, 21, 43, 16, masked=True),
-    PackedAttention(3, 2, 43, 16, column=True, masked=True),
-    TrimmedAttention(4, 2, 75, 8, live=43),
-    LayerNorm(65, 128),
-    GatedDualProj(65, 64, 72),
-    LnGatedDualProj(65, 64, 128, keep=True),
-    TrimulEpilogue(65, 128, 64, 64, residual=True, keep=True),
-    LnProjection(65, 64, 128, 4, keep=True),
-    OutputProjection(65, 128, 64, residual=True, keep=True),
-    Transition(65, 64, 128, residual=True, keep=True),
-    OpmUpdate(9, 5, 32, 16, residual=True, keep=True),
-    OpmOuter(9, 4, 16, 32),
-]
+EACH_OP = [op.example for op in ffi.OPS.values()]
 
 
 def run(backend, call):
@@ -66,7 +37,7 @@ def run(backend, call):
 def needs_tensor_cores(call):
     """None where a kernel is free to skip all its work."""
     operands = call.operands
-    if call.kernel in ("layer_norm", "norm", "norm_bwd", "rope"):
+    if not call.op.uses_tensor_cores:
         return False
     if call.kernel == "attention_bwd":
         return operands["kmask"].any() or None
@@ -79,11 +50,6 @@ def needs_tensor_cores(call):
     if call.kernel == "ln_gated_dual_proj":
         return (operands["mask"] > 0).any() or None
     return not call.attributes.get("has_keep") or (operands["keep"] > 0).any() or None
-
-
-def plans_of(cc, call):
-    operands = list(call.operands.values())
-    return plans.for_call(call.kernel, cc, operands, call.results, call.attributes, call.aliases)
 
 
 def assert_close(results, expected, *kinds):
@@ -149,7 +115,7 @@ def changed(call, name, shape=None, dtype=None):
 def refusal(cc, call):
     """What the handler's checks say of a call that they must refuse. Nothing is compiled."""
     with pytest.raises(ValueError, match=f"^{call.kernel}: ") as refused:
-        plans_of(cc, call)
+        call.plans(cc)
     return str(refused.value)
 
 

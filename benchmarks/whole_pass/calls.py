@@ -1,32 +1,30 @@
 """Reads a traced program: its FFI calls, and the arithmetic that its plain form needs."""
 
 import collections
-import dataclasses
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jax.extend.core import jaxprs_in_params
 
+from cost_model import ModelError
 from legacy_kernels import ffi, registry
-from legacy_kernels.ffi.op import Shaped
+from legacy_kernels.ffi import Call as Call
+from legacy_kernels.ffi.arguments import Shaped
 
 _OPS = {registry.generation_symbol(op, cc): op for op in ffi.OPS for cc in (70, 75)}
-
-
-@dataclasses.dataclass(frozen=True)
-class Call:
-    op: str
-    operands: tuple[Shaped, ...]
-    results: tuple[Shaped, ...]
-    attributes: frozenset[tuple[str, Any]] = frozenset()
-    aliases: tuple[tuple[int, int], ...] = ()
 
 
 def op_named(target: str) -> str | None:
     """Return the op behind an FFI target, if it is one of ours."""
     return _OPS.get(re.sub(r"_sm\d+$", "", target))
+
+
+def call_of(op: str, operands: Iterable[Any], results: Iterable[Any]) -> Call:
+    names = (each.name for each in ffi.OPS[op].operands)
+    shapes = dict(zip(names, map(Shaped.of, operands), strict=False))
+    return Call(op, shapes, list(map(Shaped.of, results)), {})
 
 
 def count_calls(jaxpr: Any) -> dict[Call, int]:
@@ -35,15 +33,13 @@ def count_calls(jaxpr: Any) -> dict[Call, int]:
     for equation, _, trips in _equations(jaxpr):
         if equation.primitive.name == "ffi_call":
             settings = equation.params
-            operands, results = (
-                tuple(Shaped(each.aval.shape, each.aval.dtype) for each in arrays)
-                for arrays in (equation.invars, equation.outvars)
-            )
-            op = op_named(settings["target_name"]) or settings["target_name"]
-            attributes = frozenset(settings["attributes"])
-            counts[Call(op, operands, results, attributes, settings["input_output_aliases"])] += (
-                trips
-            )
+            if (op := op_named(settings["target_name"])) is None:
+                raise ModelError(f"the cost of a call to {settings['target_name']} is unknown")
+            arrays = ([each.aval for each in side] for side in (equation.invars, equation.outvars))
+            call = call_of(op, *arrays)
+            call.attributes.update(settings["attributes"])
+            call.aliases.update(settings["input_output_aliases"])
+            counts[call] += trips
     return dict(counts)
 
 

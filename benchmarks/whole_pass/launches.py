@@ -6,7 +6,6 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from cost import cost_call
 from cost_model import ModelError
 from cost_model.ops import CASES, WORK_PER_FIGURE
 from cost_model.resources import TENSOR_MACS_PER_CYCLE
+from legacy_kernels import ffi
 from whole_pass.calls import Call, op_named
 from whole_pass.hlo import Array, Computations, Instruction
-from whole_pass.shapes import multiply_adds, shape_of
 
 LANES, EXPONENTIALS = 64, 16  # of one SM in one cycle
 
@@ -62,21 +61,22 @@ def launch_of(instruction: Instruction, computations: Computations, bounds: Boun
         return _gemm(instruction)
     moved = _whole([*operands, *instruction.results])
     if op := op_named(target):
-        arrays: Any = tuple(operands), tuple(instruction.results)
-        return Launch(op, moved, _kernel_cycles(Call(op, *arrays), bounds))
+        names = (each.name for each in ffi.OPS[op].operands)
+        # No fold makes a causal call.
+        call = Call(op, dict(zip(names, operands, strict=False)), [], {"is_causal": False})
+        return Launch(op, moved, _kernel_cycles(call, bounds))
     if target and not re.match(r"__cub|cu[a-z]+_|xla\.gpu", target):
         raise ModelError(f"the cost of a call to {target} is unknown")
     return Launch("copy" if instruction.code == "copy" else "other", moved)
 
 
 def _kernel_cycles(call: Call, bounds: Bounds) -> float:
-    if not (macs := multiply_adds(call)):
-        return 0
-    shape = shape_of(call)
-    if not shape.heads:
-        return macs / WORK_PER_FIGURE * bounds(call.op, shape.size)
-    row = "attention_odd_length" if shape.columns % _ALIGNED_KEYS else "attention"
-    return macs / (2 * shape.size) / WORK_PER_FIGURE * bounds(row, shape.size)
+    work = call.work
+    figures = call.op.uses_tensor_cores * work.flops / 2 / WORK_PER_FIGURE
+    if not work.heads:
+        return figures and figures * bounds(call.kernel, work.size)
+    row = "attention_odd_length" if work.columns % _ALIGNED_KEYS else "attention"
+    return figures / (2 * work.size) * bounds(row, work.size)
 
 
 def _gemm(instruction: Instruction) -> Launch:

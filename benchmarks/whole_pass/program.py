@@ -7,10 +7,10 @@ from typing import Any
 import described_card
 from cost_model import ModelError
 from legacy_kernels.alphafold import seeded
+from legacy_kernels.alphafold.job import Job
 from legacy_kernels.alphafold.seeded import Route as Route
-from legacy_kernels.capability import TURING
-from legacy_kernels.residency.gpus import Gpu
-from legacy_kernels.residency.job import Job
+from legacy_kernels.hardware.capability import TURING
+from legacy_kernels.hardware.gpus import Gpu
 from whole_pass.calls import Call, count_calls
 
 

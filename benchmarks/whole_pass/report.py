@@ -4,9 +4,9 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
-from legacy_kernels.cards import Card, card_like
-from legacy_kernels.residency.gpus import GIB, Gpu
-from legacy_kernels.residency.job import Job
+from legacy_kernels.alphafold.job import Job
+from legacy_kernels.hardware.cards import Card, card_like
+from legacy_kernels.hardware.gpus import GIB, Gpu
 from legacy_kernels.text import table
 from whole_pass import hlo, launches, program, timeline
 from whole_pass.timeline import Entry, seconds_of

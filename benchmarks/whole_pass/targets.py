@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from legacy_kernels.residency.gpus import Gpu
-from legacy_kernels.residency.job import DEFAULT_DEPTHS, Job, Model
+from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, Job, Model
+from legacy_kernels.hardware.gpus import Gpu
 from whole_pass import program
 from whole_pass.report import Pass
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from cost_model import ModelError
 from legacy_kernels import plans, resources
-from legacy_kernels.cards import CARDS, Card, ceil_div, round_up
-from legacy_kernels.residency.job import Job
+from legacy_kernels.alphafold.job import Job
+from legacy_kernels.ffi.op import Work
+from legacy_kernels.hardware.cards import CARDS, Card, ceil_div, round_up
 from legacy_kernels.text import table
 from whole_pass import program
 from whole_pass.calls import Call
-from whole_pass.shapes import Shape, multiply_adds, shape_of
 
 NOTABLE_LOSS = 0.15
 
@@ -51,7 +51,7 @@ class Loss:
         return 1 - (1 - self.partial) * (1 - self.last_wave)
 
 
-def loss_of(shape: Shape, plan: plans.Plan, multiprocessors: int) -> Loss:
+def loss_of(shape: Work, plan: plans.Plan, multiprocessors: int) -> Loss:
     """An SM's blocks share its tensor cores, so a wave is one tile for each SM."""
     tile_batch, tile_rows, tile_columns = plan.tile
     row_step, column_step = plan.step
@@ -74,7 +74,7 @@ def format_tile_losses(libraries: Mapping[int, Path]) -> str:
     headings = ["op", "shape", "card", "GFLOP", "tile", "warps/SM", "tiles"]
     lines = [[*headings, "idle", "partial", "wave", "lost", ""]]
     for call in _distinct(calls):
-        shape = shape_of(call)
+        shape = call.work
         for card in CARDS:
             for plan in _tensor_launches(call, card):
                 registers = _registers(libraries[card.cc], plan)
@@ -83,7 +83,7 @@ def format_tile_losses(libraries: Mapping[int, Path]) -> str:
                 shares = loss.idle, loss.partial, loss.last_wave, loss.total
                 lines.append(
                     [
-                        *(call.op, str(shape), card.name, f"{2 * multiply_adds(call) / 1e9:.2f}"),
+                        *(call.kernel, str(shape), card.name, f"{shape.flops / 1e9:.2f}"),
                         "x".join(map(str, plan.tile)),
                         *map(str, (resident * plan.threads // 32, loss.tiles)),
                         *(f"{share:.1%}" for share in shares),
@@ -102,14 +102,10 @@ def _registers(library: Path, plan: plans.Plan) -> int:
 
 def _distinct(calls: Iterable[Call]) -> list[Call]:
     def key(call: Call) -> tuple[str, int, float, str]:
-        shape = shape_of(call)
-        return call.op, shape.size, multiply_adds(call), str(shape)
+        return call.kernel, call.work.size, call.work.flops, str(call.work)
 
     return sorted({key(call): call for call in calls}.values(), key=key)
 
 
 def _tensor_launches(call: Call, card: Card) -> list[plans.Plan]:
-    launches = plans.for_call(
-        call.op, card.cc, call.operands, call.results, dict(call.attributes), dict(call.aliases)
-    )
-    return [plan for plan in launches if plan.kernel not in _WITHOUT_TENSOR_WORK]
+    return [plan for plan in call.plans(card.cc) if plan.kernel not in _WITHOUT_TENSOR_WORK]

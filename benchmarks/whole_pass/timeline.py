@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cost_model import ModelError
 from cost_model.resources import TENSOR_MACS_PER_CYCLE
-from legacy_kernels.cards import Card
+from legacy_kernels.hardware.cards import Card
 from whole_pass.calls import arithmetic
 from whole_pass.hlo import Computations, Instruction
 from whole_pass.launches import EXPONENTIALS, FREE, Bounds, launch_of

@@ -18,8 +18,10 @@ _TAG = "cp310-abi3-manylinux_2_28_x86_64"
 
 _BUILT_FILES = (
     "colabfold_legacy_kernels/kernels/sm70/liblegacy_kernels.so",
+    "colabfold_legacy_kernels/kernels/sm70/contents.json",
     "colabfold_legacy_kernels/kernels/sm70/resources.json",
     "colabfold_legacy_kernels/kernels/sm75/liblegacy_kernels.so",
+    "colabfold_legacy_kernels/kernels/sm75/contents.json",
     "colabfold_legacy_kernels/kernels/sm75/resources.json",
     "legacy_kernels/_native.abi3.so",
     "legacy_kernels/version.txt",

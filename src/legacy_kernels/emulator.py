@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import jax
 
 from legacy_kernels import _native
-from legacy_kernels.capability import TURING, VOLTA, parse_capability
+from legacy_kernels.hardware.capability import TURING, VOLTA, parse_capability
 
 CAPABILITIES = (VOLTA, TURING)
 

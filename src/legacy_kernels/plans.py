@@ -6,14 +6,14 @@ Each function raises ValueError, with the handler's or the launcher's reason, fo
 import dataclasses
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from legacy_kernels import _native
-from legacy_kernels.capability import TURING, generation
-from legacy_kernels.cards import round_up
+from legacy_kernels import _native, ffi
+from legacy_kernels.hardware.capability import TURING, generation
+from legacy_kernels.hardware.cards import round_up
 
 _MAX_ELEMENTS = 2**62
 _ALIGNMENT = 16
@@ -29,7 +29,7 @@ class Plan:
     shared_bytes: int
     tile: tuple[int, int, int]  # what a block computes at a time: batch rows, rows, columns
     step: tuple[int, int] = (0, 0)  # the rows and columns by which it skips a last tile's padding
-    # The kernel's C++ type, which names its code in the CUDA library. Only `for_call` gives it.
+    # The kernel's C++ type, which names its code in the CUDA library.
     function: str = dataclasses.field(default="", repr=False, compare=False)
 
 
@@ -82,19 +82,18 @@ def for_call(
 
 def attention(cc: object, batch: int, heads: int, queries: int, keys: int, head_dim: int) -> Plan:
     """Plan attention. The tile is batch rows, queries and keys."""
-    extents = {"batch": batch, "heads": heads, "queries": queries, "keys": keys}
-    return _plan("attention", _native.plan_attention, cc, **extents, head_dim=head_dim)
+    extents = {"N": batch, "H": heads, "Sq": queries, "Sk": keys, "D": head_dim}
+    return _only_launch(ffi.attention, cc, extents)
 
 
 def layer_norm(cc: object, rows: int, width: int) -> Plan:
     """Plan a layer norm."""
-    return _plan("layer_norm", _native.plan_layer_norm, cc, rows=rows, width=width)
+    return _only_launch(ffi.layer_norm, cc, {"M": rows, "C": width})
 
 
 def gated_dual_proj(cc: object, rows: int, depth: int, columns: int) -> Plan:
     """Plan a gated dual projection of [rows, depth] to [rows, columns]."""
-    extents = {"rows": rows, "depth": depth, "columns": columns}
-    return _plan("gated_dual_proj", _native.plan_gated_dual_proj, cc, **extents)
+    return _only_launch(ffi.gated_dual_proj, cc, {"M": rows, "K": depth, "N": columns})
 
 
 def _side_by_side(op: str, arrays: Sequence[Shaped]) -> list[tuple[str, list[int], int, int]]:
@@ -125,16 +124,8 @@ def _attribute(name: str, value: Any) -> tuple[str, str, int]:
     return name, array.dtype.name, int.from_bytes(array.tobytes()[:8], "little")
 
 
-def _plan(
-    op: str, planner: Callable[..., dict[str, Any] | str], cc: object, **extents: int
-) -> Plan:
-    sizes = [operator.index(extent) for extent in extents.values()]
-    for name, size in zip(extents, sizes, strict=True):
-        if size < 1:
-            raise ValueError(f"{op}: {name} is {size}, expected at least 1")
-    if math.prod(sizes) > _MAX_ELEMENTS:
-        raise ValueError(f"{op}: the extents {sizes} multiply to more than 2**62")
-    fields = planner(generation(cc) == TURING, *sizes)
-    if isinstance(fields, str):
-        raise ValueError(f"{op}: {fields}")
-    return Plan(**fields)
+def _only_launch(op: ffi.Op, cc: object, extents: Mapping[str, Any]) -> Plan:
+    for axis, extent in extents.items():
+        if operator.index(extent) < 1:
+            raise ValueError(f"{op.name}: the extent {axis} is {extent}, expected at least 1")
+    return op.sketch(**extents).plans(cc)[0]

@@ -6,7 +6,7 @@ Nothing here imports JAX or loads a library, so it works on any machine and in a
 import re
 from pathlib import Path
 
-from legacy_kernels.capability import VOLTA, generation, parse_capability
+from legacy_kernels.hardware.capability import VOLTA, generation, parse_capability
 
 __all__ = [
     "KERNELS",
@@ -38,7 +38,8 @@ _SYMBOLS = {
     "opm_outer": ("VoltaOpmOuterWmma", "VoltaOpmOuter"),
 }
 
-# The handlers behind `legacy_kernels.ops`, which ColabFold does not know.
+# The handlers that ColabFold does not know. The build reads these tables without NumPy, so the
+# symbols are here and not in the ops' definitions.
 _LIBRARY_SYMBOLS: dict[str, tuple[str, str]] = {
     "dot_product_attention": ("VoltaDotAttentionWmma", "VoltaDotAttention"),
     "dot_product_attention_bwd": ("VoltaDotAttentionBwdWmma", "VoltaDotAttentionBwd"),
@@ -48,6 +49,9 @@ _LIBRARY_SYMBOLS: dict[str, tuple[str, str]] = {
     "norm_bwd": ("VoltaNormBwdWmma", "VoltaNormBwd"),
     "rope": ("VoltaRopeWmma", "VoltaRope"),
 }
+
+COLABFOLD_OPS = tuple(_SYMBOLS)
+OP_NAMES = (*COLABFOLD_OPS, *_LIBRARY_SYMBOLS)
 
 # ColabFold looks the packed forms up in the library of "attention".
 KERNELS = tuple(op for op in _SYMBOLS if not op.startswith("attention_packed"))
@@ -99,7 +103,7 @@ def symbols(cc: object) -> tuple[str, ...]:
     Raises:
         ValueError: `cc` is not a capability, or is older than tensor cores.
     """
-    return tuple(generation_symbol(op, cc) for op in _SYMBOLS | _LIBRARY_SYMBOLS)
+    return tuple(generation_symbol(op, cc) for op in OP_NAMES)
 
 
 def available(cc: object, kernel: str | None = None) -> bool:

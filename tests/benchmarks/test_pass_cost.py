@@ -8,7 +8,7 @@ import pytest
 
 import gpu_compiler
 from cost_model import ModelError
-from legacy_kernels.cards import T4
+from legacy_kernels.hardware.cards import T4
 from whole_pass import hlo, timeline
 from whole_pass.targets import Ratio
 from whole_pass.timeline import LAUNCH_SECONDS, Place

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 import pytest
+from whole_pass.shapes import Shape
 
 from cost_model import ModelError
 from legacy_kernels import emulator, library_path
-from legacy_kernels.cards import T4, V100
-from legacy_kernels.check.model import FUSED_OPS
+from legacy_kernels.commands.check.model import FUSED_OPS
+from legacy_kernels.hardware.cards import T4, V100
 from legacy_kernels.plans import Plan
 from whole_pass import tiles
-from whole_pass.shapes import Shape
 from whole_pass.tiles import format_tile_losses, loss_of
 
 

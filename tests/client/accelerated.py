@@ -5,9 +5,9 @@ import dataclasses
 import functools
 
 from legacy_kernels import emulator, registry
+from legacy_kernels.alphafold.job import Job
 from legacy_kernels.alphafold.seeded import Live
-from legacy_kernels.check import model
-from legacy_kernels.residency.job import Job
+from legacy_kernels.commands.check import model
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,7 +21,7 @@ from unittest import mock
 import jax
 
 from legacy_kernels import emulator, registry
-from legacy_kernels.capability import TURING, VOLTA
+from legacy_kernels.hardware.capability import TURING, VOLTA
 
 # Where scripts/install_newer_client.sh puts it.
 NEWER_CLIENT = Path(sys.prefix) / "newer-client"

@@ -13,7 +13,7 @@ import legacy_kernels
 from client.accelerated import MONOMER, MULTIMER
 from legacy_kernels import emulator, registration
 from legacy_kernels.alphafold import hook, seeded
-from legacy_kernels.check import accuracy
+from legacy_kernels.ffi import accuracy
 
 JOB = dataclasses.replace(MONOMER.job, msa_depth=4, extra_msa_depth=4, templates=False)
 

@@ -8,8 +8,8 @@ import pytest
 
 from client.accelerated import MONOMER, MULTIMER, Trunk
 from legacy_kernels.alphafold.seeded import Live
-from legacy_kernels.capability import generation
 from legacy_kernels.check.backend import Backend
+from legacy_kernels.hardware.capability import generation
 
 LIMIT = 4e-3
 EACH_MODEL = pytest.mark.parametrize("case", [MONOMER, MULTIMER], ids=["monomer", "multimer"])

@@ -10,7 +10,7 @@ from alphafold.model import modules, utils
 from client import features
 from client.model import Network
 from legacy_kernels.alphafold.seeded import generator
-from legacy_kernels.check import accuracy
+from legacy_kernels.ffi import accuracy
 
 SIZES = features.Sizes()
 RESIDUES = SIZES.residues

@@ -9,7 +9,8 @@ from alphafold.model import common_modules, modules, utils, volta_attn
 from ml_collections import ConfigDict
 
 from client.model import Network
-from legacy_kernels.check import accuracy, problems, reference
+from legacy_kernels.check import problems, reference
+from legacy_kernels.ffi import accuracy
 
 ATTENTION = {
     "msa-row": problems.Attention(3, 8, 39, 39, 32, masked=True, spread=2),

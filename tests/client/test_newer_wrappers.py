@@ -11,8 +11,8 @@ import pytest
 from client import wrappers
 from client.process import SYMBOLS, quick_compile
 from legacy_kernels.alphafold.seeded import generator
-from legacy_kernels.capability import VOLTA
-from legacy_kernels.check import accuracy
+from legacy_kernels.ffi import accuracy
+from legacy_kernels.hardware.capability import VOLTA
 
 GRADIENT_LIMIT = 4e-3
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 
 from client.process import NEWER_CLIENT, Card, ClientProcess, as_seen_by_the_client
-from legacy_kernels.residency.job import DEFAULT_DEPTHS, Job
+from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, Job
 from whole_pass import program
 
 _CARD = Card(75, emulated=True)

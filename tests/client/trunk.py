@@ -8,7 +8,7 @@ from alphafold.model import modules, modules_multimer, utils
 
 from client import features
 from client.model import MULTIMER, Network
-from legacy_kernels.check import accuracy
+from legacy_kernels.ffi import accuracy
 
 RELATIVE_L2_LIMIT = 3e-3
 

@@ -13,15 +13,14 @@ import pytest
 
 from client import traced
 from legacy_kernels import cli, plans, registration, registry
-from legacy_kernels.bench import baselines, cases, command, contenders, measure, run, table
-from legacy_kernels.bench.case import Inputs
-from legacy_kernels.bench.cases import Sizes
-from legacy_kernels.bench.contenders import Contender, Incumbent, Unavailable
-from legacy_kernels.bench.program import Program
-from legacy_kernels.bench.timing import Timing, time_calls
 from legacy_kernels.check.backend import Backend
-from legacy_kernels.check.call import OPS
-from whole_pass.shapes import multiply_adds
+from legacy_kernels.commands.bench import command, contenders, measure, run
+from legacy_kernels.commands.bench.contenders import Contender, Incumbent, Unavailable
+from legacy_kernels.commands.bench.inputs import Inputs
+from legacy_kernels.commands.bench.program import Program
+from legacy_kernels.commands.bench.timing import Timing, time_calls
+from legacy_kernels.ffi import OPS
+from legacy_kernels.ffi.benchmark import Case, Sizes
 
 TINY = Sizes(length=8, sequences=5, extra_sequences=4)
 EMULATED = Backend(75)
@@ -49,13 +48,14 @@ def on_card(cc, capability):
 
 
 def first_inputs(op):
-    return Inputs(table.OPS[op].cases(TINY)[0], EMULATED.device)
+    return Inputs(OPS[op].benchmarks(TINY)[0], EMULATED.device)
 
 
 @pytest.fixture(autouse=True)
 def samples_smaller_than_the_tiny_cases(monkeypatch):
-    monkeypatch.setattr(cases, "_SAMPLE_ROWS", 7)
-    monkeypatch.setattr(cases, "_SAMPLE_POSITIONS", 3)
+    sample = Case.sample.fget
+    smaller = lambda case: sample(dataclasses.replace(case, most_sampled=min(case.most_sampled, 7)))  # noqa: E731
+    monkeypatch.setattr(Case, "sample", property(smaller))
 
 
 @pytest.fixture
@@ -73,35 +73,35 @@ def wheel(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("op", table.OPS)
+@pytest.mark.parametrize("op", OPS)
 def test_our_kernel_and_xla_are_right_on_every_case(op, tmp_path, without_matplotlib):
     passed, document = benchmark(tmp_path, [op])
-    assert len(document["results"]) == len(table.OPS[op].cases(TINY))
+    assert len(document["results"]) == len(OPS[op].benchmarks(TINY))
     for result in document["results"]:
         assert statuses(result)["ours"] == statuses(result)["XLA"] == "timed", result
         assert 0 < result["outcomes"]["XLA"]["error"] < 4e-3
     assert passed
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", registry.COLABFOLD_OPS)
 def test_full_sized_cases_are_alphafolds_calls(op):
     shapes_of = lambda *arrays: tuple(each.shape for each in arrays)  # noqa: E731
     real = {
-        (shapes_of(*call.operands[:2], *call.results), call.op): call
+        (shapes_of(*[*call.operands.values()][:2], *call.results), call.kernel): call
         for job in traced.JOBS
         if job.length == 261
         for call in traced.calls_of(job)
     }
     length = 261 if op in ("layer_norm", "gated_dual_proj") else 264  # The newer client pads.
-    case = table.OPS[op].cases(Sizes(length))[-1 if op == "attention" else 0]
+    case = OPS[op].benchmarks(Sizes(length))[-1 if op == "attention" else 0]
     inputs = Inputs(case, EMULATED.device)
     call = inputs.call
     operands = jax.eval_shape(lambda: inputs.draw(0))
     assert plans.for_call(op, 70, operands, call.results, call.attributes, call.aliases)
     if op != "attention_bwd":  # Inference has none.
         same = real[shapes_of(*operands[:2], *call.results), op]
-        arrays = same.operands + same.results
-        assert op == "layer_norm" or case.flops == pytest.approx(2 * multiply_adds(same), rel=1e-3)
+        arrays = [*same.operands.values(), *same.results]
+        assert inputs.flops == same.work.flops
         moved = sum(math.prod(each.shape) * each.dtype.itemsize for each in arrays)
         assert inputs.least_bytes == pytest.approx(moved, rel=1e-2)
 
@@ -139,7 +139,7 @@ def test_each_call_of_a_program_has_its_own_inputs():
 def test_a_contender_leaves_nothing_on_the_device():
     inputs = first_inputs("transition")
     before = len(jax.live_arrays())
-    for name, entrant in table.OPS["transition"].entrants.items():
+    for name, entrant in OPS["transition"].entrants.items():
         assert measure.attempt(name, entrant, EMULATED, inputs, fake_timer, 4).status == "timed"
         assert len(jax.live_arrays()) <= before
 
@@ -166,8 +166,8 @@ def test_a_rival_that_fails_or_is_wrong_is_not_timed_and_the_run_goes_on(
     tmp_path, monkeypatch, without_matplotlib
 ):
     rivals = {"greedy": out_of_memory, "sloppy": wrong_last_row}
-    entry = dataclasses.replace(table.OPS["layer_norm"], rivals=rivals)
-    monkeypatch.setitem(table.OPS, "layer_norm", entry)
+    entry = dataclasses.replace(OPS["layer_norm"], rivals=rivals)
+    monkeypatch.setitem(OPS, "layer_norm", entry)
     passed, document = benchmark(tmp_path, ["layer_norm"])
     expected = {"ours": "timed", "XLA": "timed", "greedy": "failed", "sloppy": "wrong"}
     assert [statuses(result) for result in document["results"]] == [expected] * 2
@@ -176,8 +176,8 @@ def test_a_rival_that_fails_or_is_wrong_is_not_timed_and_the_run_goes_on(
 
 
 def test_a_wrong_kernel_fails_the_run(tmp_path, monkeypatch, without_matplotlib):
-    entry = dataclasses.replace(table.OPS["layer_norm"], ours=wrong_last_row)
-    monkeypatch.setitem(table.OPS, "layer_norm", entry)
+    entry = dataclasses.replace(OPS["layer_norm"], ours=wrong_last_row)
+    monkeypatch.setitem(OPS, "layer_norm", entry)
     assert not benchmark(tmp_path, ["layer_norm"])[0]
 
 
@@ -188,7 +188,7 @@ def test_no_case_starts_after_the_time_limit(tmp_path):
 
 
 def test_every_op_has_a_turn_before_any_has_two():
-    assert [op for op, _ in run.schedule(table.OPS, [TINY])[: len(OPS)]] == list(OPS)
+    assert [op for op, _ in run.schedule(OPS, [TINY])[: len(OPS)]] == list(OPS)
 
 
 @pytest.mark.parametrize("op", ["attention", "attention_packed", "attention_packed_trim"])
@@ -199,15 +199,15 @@ def test_cudnn_is_given_the_right_layouts(op, monkeypatch):
         assert implementation == "cudnn"
         return attend(*(each.astype(np.float32) for each in arrays), scale=scale)
 
-    monkeypatch.setattr(baselines.jax.nn, "dot_product_attention", without_cudnn)
-    for case in table.OPS[op].cases(Sizes(8, 16, 4))[:2]:
+    monkeypatch.setattr(jax.nn, "dot_product_attention", without_cudnn)
+    for case in OPS[op].benchmarks(Sizes(8, 16, 4))[:2]:
         inputs = Inputs(case, EMULATED.device)
-        contender = table.OPS[op].rivals["cuDNN"](on_card(75, "9.0"), inputs.call)
+        contender = contenders.rivals(op)["cuDNN"](on_card(75, "9.0"), inputs.call)
         program = Program(contender, inputs, 2, EMULATED.device)
         program.enqueue()
         assert inputs.accuracy(1, program.results(1)).passed
     with pytest.raises(Unavailable, match="compute capability 8"):
-        table.OPS[op].rivals["cuDNN"](on_card(75, "7.5"), inputs.call)
+        contenders.rivals(op)["cuDNN"](on_card(75, "7.5"), inputs.call)
 
 
 def test_the_incumbent_is_launched_only_on_cards_that_it_has_code_for(wheel):

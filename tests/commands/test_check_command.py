@@ -8,14 +8,10 @@ import numpy as np
 import pytest
 
 from legacy_kernels import cli, emulator, registration
-from legacy_kernels.check import run
-from legacy_kernels.check.accuracy import measure
 from legacy_kernels.check.backend import Backend, choose_backends
-from legacy_kernels.check.call import OPS
-from legacy_kernels.check.cases import CASES
-from legacy_kernels.check.problems import Attention, LayerNorm
-from legacy_kernels.check.product_reference import PRODUCT_OPS
-from legacy_kernels.check.stored_reference import STORED_OPS
+from legacy_kernels.check.problems import CASES, Attention, LayerNorm
+from legacy_kernels.commands.check import run
+from legacy_kernels.ffi.accuracy import measure
 
 
 def card(capability):
@@ -27,16 +23,14 @@ def two_cases(monkeypatch):
     monkeypatch.setattr(run, "CASES", (Attention(1, 1, 9, 9, 8), LayerNorm(2, 8)))
 
 
-def test_whole_command_without_a_gpu(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    command = [sys.executable, "-m", "legacy_kernels", "check"]
-    finished = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert "sm_70 kernels on the emulator" in finished.stdout
-    assert "sm_75 kernels on the emulator" in finished.stdout
-    rows = [line.split() for line in finished.stdout.splitlines() if line.endswith(" ok")]
-    assert len(rows) == 2 * len(CASES)
-    assert {row[0] for row in rows} == {*OPS, *PRODUCT_OPS, *STORED_OPS}
+def test_without_a_gpu_every_case_goes_to_both_emulated_cards(monkeypatch, capsys):
+    # tests/handlers/test_case_tables.py runs the cases themselves.
+    checked = []
+    monkeypatch.setattr(registration, "cuda_devices", list)
+    monkeypatch.setattr(run, "_check", lambda *each: checked.append(each) or True)
+    assert cli.main(["check"]) == 0
+    assert checked == [(Backend(cc), case) for cc in (70, 75) for case in CASES]
+    assert "sm_70 kernels on the emulator" in capsys.readouterr().out
 
 
 @pytest.mark.jax_versions

@@ -157,7 +157,7 @@ def test_screen_and_strict_status(site, monkeypatch):
         "[cuda13-on-volta]",
     ):
         assert expected in result.stdout
-    assert result.stdout.split("\n\n")[-1].startswith("Verdict    No")
+    assert result.stdout.startswith("Verdict    No")
 
 
 def test_no_driver(site, monkeypatch):

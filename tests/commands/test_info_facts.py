@@ -8,10 +8,10 @@ import jax
 import pytest
 
 from check_library import exported_symbols
-from legacy_kernels import KERNELS, library_path, registry
-from legacy_kernels.info.client import Pin, inspect_client
-from legacy_kernels.info.jax_setup import inspect_jax
-from legacy_kernels.info.library import Library, read_library
+from legacy_kernels import KERNELS, registry
+from legacy_kernels.commands.info.client import Pin, inspect_client
+from legacy_kernels.commands.info.jax_setup import inspect_jax
+from legacy_kernels.commands.info.library import Library, read_library
 from toolchain import Toolchain
 
 HANDLERS = """
@@ -35,19 +35,17 @@ def toolchain():
 
 @pytest.fixture
 def put_library(tmp_path, monkeypatch):
-    """Makes some bytes the library of a capability, and reads it."""
+    """Puts the sm_75 library in a capability's folder, with its record edited, and reads it."""
+    record = Path(registry.kernel_dir(75), "contents.json").read_text()
 
-    def put_and_read(cc, content):
+    def put_and_read(cc, edit=str):
         monkeypatch.setattr(registry, "_LIBRARY_ROOT", tmp_path)
         (tmp_path / f"sm{cc}").mkdir()
-        (tmp_path / f"sm{cc}" / registry.LIBRARY_NAME).write_bytes(content)
+        (tmp_path / f"sm{cc}" / registry.LIBRARY_NAME).touch()
+        (tmp_path / f"sm{cc}" / "contents.json").write_text(edit(record))
         return read_library(cc)
 
     return put_and_read
-
-
-def library_bytes(cc):
-    return Path(library_path("attention", cc)).read_bytes()
 
 
 @pytest.mark.parametrize("cc", [70, 75])
@@ -62,20 +60,25 @@ def test_library_reads_as_it_does_to_readelf(toolchain, cc):
     ("folder", "fault"), [(70, "holds no code that runs on sm_70"), (86, None)]
 )
 def test_library_in_another_folder(put_library, folder, fault):
-    library = put_library(folder, library_bytes(75))
+    library = put_library(folder)
     assert (library.machine_code, library.fault) == ((75,), fault)
 
 
 def test_library_that_lacks_a_symbol(put_library):
-    library = put_library(75, library_bytes(75).replace(b"VoltaOpmOuter\0", b"VoltaOpmOther\0"))
+    library = put_library(75, lambda record: record.replace('VoltaOpmOuter"', 'VoltaOpmOther"'))
     assert library.fault == "does not export VoltaOpmOuter"
     assert "VoltaOpmOther" in library.symbols
     assert set(KERNELS) - set(library.kernels) == {"opm_outer"}
 
 
-@pytest.mark.parametrize("length", [20, 1_000_000])
-def test_library_cut_short(put_library, length):
-    assert put_library(75, library_bytes(75)[:length]).fault == "is cut short or corrupt"
+def test_record_cut_short(put_library):
+    assert "no record that can be read" in put_library(75, lambda record: record[:20]).fault
+
+
+def test_library_that_differs_from_pips_hash():
+    changed = [f"colabfold_legacy_kernels/kernels/sm75/{registry.LIBRARY_NAME}"]
+    assert read_library(75, changed).fault == "is cut short or corrupt"
+    assert read_library(70, changed).fault is None
 
 
 def test_real_clients(monkeypatch):

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from legacy_kernels.info.client import Client, Pin
-from legacy_kernels.info.facts import Facts
-from legacy_kernels.info.installation import Installation
-from legacy_kernels.info.jax_setup import JaxSetup, Plugin, Trial
-from legacy_kernels.info.library import Library
-from legacy_kernels.info.report import Report
-from legacy_kernels.info.text import render
-from legacy_kernels.present_cards import Driver, PresentCard
+from legacy_kernels.commands.info.client import Client, Pin
+from legacy_kernels.commands.info.facts import Facts
+from legacy_kernels.commands.info.installation import Installation
+from legacy_kernels.commands.info.jax_setup import JaxSetup, Plugin, Trial
+from legacy_kernels.commands.info.library import Library
+from legacy_kernels.commands.info.report import Report
+from legacy_kernels.commands.info.text import render
+from legacy_kernels.hardware.present_cards import Driver, PresentCard
 
 SITE = os.path.realpath(site.getsitepackages()[0])
 PIP = "/env/bin/python -m pip"
@@ -157,8 +157,18 @@ BLOCKED = {
         "jax-broken",
         f"{PIP} install --force-reinstall 'jax[cuda12]>=0.6.2,<0.12'",
     ),
+    "a JAX too new for ColabFold": (
+        machine(T4, jax=refusing("0.12.0") | plugins(12, version="0.12.0")),
+        "jax-too-new",
+        f"{PIP} install 'jax[cuda12]>=0.6.2,<0.12'",
+    ),
     "a later jaxlib refuses": (
-        machine(T4, jax=refusing("0.14.0", 70, 75) | plugins(12, version="0.14.0")),
+        machine(
+            T4,
+            jax=refusing("0.14.0", 70, 75) | plugins(12, version="0.14.0"),
+            client=NEWER_CLIENT,
+            package={"version": "0.7.0+lk.1"},
+        ),
         "handlers-refused",
         f"{PIP} install 'jax[cuda12]>=0.6.2,<0.12'",
     ),
@@ -266,7 +276,7 @@ def test_trap_and_its_cure(name):
     screen = render(report, 60)
     assert f"[{code}]" in screen
     assert command is None or command in map(str.strip, screen.splitlines())
-    assert " ".join(screen.split()).endswith(f"Verdict {report.verdict}")
+    assert " ".join(screen.split()).startswith(f"Verdict {report.verdict}")
 
 
 def test_false_log_line_is_foretold():

@@ -9,9 +9,9 @@ from client.accelerated import MONOMER
 from legacy_kernels import cli, emulator
 from legacy_kernels.alphafold import hook, seeded
 from legacy_kernels.alphafold.modules import base
-from legacy_kernels.bench import model as bench
-from legacy_kernels.check import model as check
 from legacy_kernels.check.backend import Backend
+from legacy_kernels.commands.bench import model as bench
+from legacy_kernels.commands.check import model as check
 
 TINY = dataclasses.replace(MONOMER.job, length=8, msa_depth=2, extra_msa_depth=2, templates=False)
 

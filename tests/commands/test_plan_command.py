@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from legacy_kernels import Residency, cli, plan
-from legacy_kernels.residency import gpus
+from legacy_kernels.hardware import gpus
 from mock_driver import T4, V100, install_driver
 
 
@@ -118,6 +118,33 @@ def test_more_memory_folds_longer_proteins():
 )
 def test_cards_are_known_by_nvidias_names(spelling, name):
     assert gpus.named(spelling).name == name
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "gib"),
+    [
+        ("Tesla V100S-PCIE-32GB", 70, 32),
+        ("Tesla V100-SXM3-32GB-H", 70, 32),
+        ("Tesla V100-FHHL-16GB", 70, 16),
+        ("Tesla PG503-216", 70, 32),
+        ("Quadro GV100", 70, 32),
+        ("NVIDIA TITAN V", 70, 12),
+        ("GRID V100DX-8Q", 70, 8),
+        ("NVIDIA T4G", 75, 15),
+        ("NVIDIA GeForce RTX 2070 SUPER", 75, 8),
+        ("NVIDIA GeForce RTX 2080 with Max-Q Design", 75, 8),
+        ("Quadro RTX 3000", 75, 6),
+        ("NVIDIA GeForce GTX 1660 Ti", 75, 6),
+        ("NVIDIA T1000 8GB", 75, 8),
+    ],
+)
+def test_any_volta_or_turing_is_known_as_nvidia_smi_prints_it(name, capability, gib):
+    card = gpus.named(name)
+    assert (card.capability, round(card.memory_bytes / 2**30)) == (capability, gib)
+
+
+def test_the_newer_client_has_only_jaxs_default_pool():
+    assert 1500 <= plan("t4", length=1, client="newer").max_length <= 1580
 
 
 def test_the_default_is_the_first_card_present(monkeypatch):

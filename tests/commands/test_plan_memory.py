@@ -9,9 +9,9 @@ import pytest
 import memory
 from legacy_kernels import plan
 from legacy_kernels.alphafold import seeded
-from legacy_kernels.residency import device_memory
-from legacy_kernels.residency.arrays import bytes_of
-from legacy_kernels.residency.job import Job
+from legacy_kernels.alphafold.job import Job
+from legacy_kernels.commands.plan import device_memory
+from legacy_kernels.commands.plan.arrays import bytes_of
 from whole_pass import program
 
 XLA = memory.recorded()
@@ -43,7 +43,9 @@ def test_the_estimate_is_within_a_fifth_of_xlas_analysis(case):
 
 def test_the_manual_holds_the_current_comparison():
     manual = (memory.RECORD.parents[1] / "docs" / "memory.md").read_text()
-    assert memory.format_comparison(XLA) in manual
+    for kernels in (True, False):
+        errors = [memory.error(case, XLA[case]) for case in XLA if case.kernels == kernels]
+        assert f"between {min(errors):+.1%} and {max(errors):+.1%}" in manual
 
 
 def test_the_comparison_fails_when_xla_disagrees(tmp_path):

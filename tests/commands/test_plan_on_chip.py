@@ -13,8 +13,8 @@ import record_resources
 from client import traced
 from cost_model.cuobjdump import read_usage
 from legacy_kernels import library_path, plan, plans, registry, resources
-from legacy_kernels.residency.calls import calls_of
-from legacy_kernels.residency.job import DEFAULT_DEPTHS
+from legacy_kernels.alphafold.job import DEFAULT_DEPTHS
+from legacy_kernels.commands.plan.calls import calls_of
 from toolchain import Toolchain
 
 CARDS = {"v100-16gb": 70, "t4": 75}

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from legacy_kernels.present_cards import Driver, PresentCard, query_driver
+from legacy_kernels.hardware.present_cards import Driver, PresentCard, query_driver
 from mock_driver import T4, V100, install_driver
 
 

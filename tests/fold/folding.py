@@ -13,7 +13,7 @@ from alphafold.model import utils
 import short_model
 from legacy_kernels import registry
 from legacy_kernels.alphafold import seeded
-from legacy_kernels.residency.job import Job
+from legacy_kernels.alphafold.job import Job
 
 _LETTERS = np.array(list("ACDEFGHIKLMNPQRSTVWY"))
 # Each model's files, and the one that tells ColabFold that it need not download them.

@@ -10,7 +10,7 @@ import pytest
 from alphafold.common import protein, residue_constants
 
 from folding import fold, write_alignment, write_weights
-from legacy_kernels.check import accuracy
+from legacy_kernels.ffi import accuracy
 
 ONE_RECYCLE = ("--num-recycle", 1, "--recycle-early-stop-tolerance", 0)
 NO_PLOTS = ("--skip-output", "plots")

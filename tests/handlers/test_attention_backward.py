@@ -19,8 +19,7 @@ from kernel_testing import (
 )
 from legacy_kernels import emulator
 from legacy_kernels.check import reference
-from legacy_kernels.check.cases import HEAD_DIMS
-from legacy_kernels.check.problems import AttentionBackward
+from legacy_kernels.check.problems import HEAD_DIMS, AttentionBackward
 
 
 def redo_forward(call):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from kernel_testing import assert_close, assert_right, flat_attention, run
-from legacy_kernels.check.cases import HEAD_DIMS
-from legacy_kernels.check.problems import Attention
+from legacy_kernels.check.problems import HEAD_DIMS, Attention
 
 SHORT_AND_TILED = pytest.mark.parametrize("keys", [5, 9, 32, 37, 129])
 

@@ -29,12 +29,12 @@ pytestmark = pytest.mark.jax_versions
 
 EACH_KERNEL = pytest.mark.parametrize("problem", [*EACH_OP, Attention(25, 4, 1, 4, 16)], ids=label)
 EACH_RESIDUAL = pytest.mark.parametrize(
-    "problem", [each for each in EACH_OP if getattr(each, "residual", False)], ids=label
+    "problem", [each for each in EACH_OP if each.call().aliases], ids=label
 )
 
 
 def assert_repeated(backend, call, again, first):
-    if backend.gpu and call.kernel == "attention_bwd":
+    if backend.gpu and call.kernel.endswith("attention_bwd"):
         # On a card, dbias is summed in no fixed order.
         np.testing.assert_allclose(again[3], first[3], rtol=1e-5, atol=1e-6)
         again, first = again[:3], first[:3]

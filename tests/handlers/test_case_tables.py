@@ -6,8 +6,12 @@ import pytest
 
 from kernel_testing import assert_right, label
 from legacy_kernels import emulator
-from legacy_kernels.check.cases import CASES, FULL_CARD_CASES, HEAD_DIMS, OPM_FEATURES, WIDE_TRIMUL
 from legacy_kernels.check.problems import (
+    CASES,
+    FULL_CARD_CASES,
+    HEAD_DIMS,
+    OPM_FEATURES,
+    WIDE_TRIMUL,
     Attention,
     GatedDualProj,
     LayerNorm,
@@ -118,7 +122,6 @@ MANY_TILES = [
 ]
 
 
-@pytest.mark.jax_versions
 @pytest.mark.parametrize("problem", CASES, ids=label)
 def test_check_cases(backend, problem):
     assert_right(backend, problem.call())

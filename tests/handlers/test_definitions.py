@@ -1,53 +1,45 @@
 """Each op's Python definition against its handler, and the handlers' refusal of overlap."""
 
 import itertools
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from kernel_testing import plans_of, refusal
-from legacy_kernels import ffi, plans
-from legacy_kernels.check.cases import CASES
-from legacy_kernels.ffi.op import Shaped
+import contract_tables
+from kernel_testing import arguments_of, refusal
+from legacy_kernels import ffi, plans, registry, resources
 
 EACH_OP = pytest.mark.parametrize("op", ffi.OPS.values(), ids=ffi.OPS)
 
 
-def calls_of(op):
-    calls = [problem.call() for problem in CASES if problem.kernel == op.name]
-    assert calls
-    return calls
-
-
-def is_given(argument, array, call):
-    if argument.flag:
-        return call.attributes.get(argument.flag, False)
-    return not argument.mark or array.shape != (1,)
-
-
 @EACH_OP
-def test_a_definition_gives_the_launches_of_the_calls_that_check_writes_by_hand(op):
-    for call in calls_of(op):
-        operands = zip(op.operands, call.operands.values(), strict=False)
-        results = list(zip(op.results, call.results, strict=False))
-        wanted = [(each, array) for each, array in results if is_given(each, array, call)]
-        bound = op.bind(
-            *(array if is_given(each, array, call) else None for each, array in operands),
-            want=[each.name for each, _ in wanted if each.mark],
-            in_place=bool(call.aliases),
-            extents={"P": call.results[-1].shape[1], "V": call.results[-1].shape[2]}
-            if op.name == "norm_bwd" and call.results[-1].ndim == 4
-            else None,
-            **{name: call.attributes.get(name, 0) for name in op.attributes},
-        )
-        assert bound.aliases == call.aliases
-        assert {Shaped(x.shape, x.dtype) for _, x in wanted} <= set(bound.results)
-        assert plans.for_call(op.name, 75, **vars(bound)) == plans_of(75, call)
+def test_the_example_has_every_array_with_the_defined_rank_and_dtype(op):
+    call = op.example.call()
+    assert call.plans(70) and call.plans(75)
+    for each, (_, array) in zip(op.operands + op.results, arguments_of(call), strict=True):
+        assert array.ndim == len(each.axes) and not each.is_placeholder(array)
+        assert each.dtype in (None, array.dtype)
+
+
+@pytest.mark.parametrize("cc", [70, 75])
+def test_check_has_a_case_for_every_compiled_kernel(cc):
+    record = Path(registry.kernel_dir(cc), resources.RECORD_NAME)
+    # The idle kernel does nothing, and only the CUDA handlers launch it.
+    compiled = json.loads(record.read_text()).keys() - {"lk::IdleKernel"}
+    cases = [case for op in ffi.OPS.values() for case in op.cases]
+    assert {plan.function for case in cases for plan in case.call().plans(cc)} == compiled
+
+
+def test_the_contracts_tables_are_those_of_the_definitions():
+    page = contract_tables.CONTRACT.read_text()
+    assert contract_tables.with_current_tables(page) == page
 
 
 @EACH_OP
 def test_any_overlap_that_is_not_an_alias_is_refused(op, monkeypatch):
-    call = calls_of(op)[0]
+    call = op.example.call()
     call.aliases = {}
     arrays = [*call.operands.values(), *call.results]
     apart = plans._side_by_side(op.name, arrays)
@@ -80,3 +72,9 @@ X, VECTOR = np.ones((2, 8), np.float16), np.ones(8, np.float32)
 def test_a_wrong_call_is_refused_when_it_is_traced(operands, settings, message):
     with pytest.raises(ValueError, match=f"^layer_norm: {message}"):
         ffi.layer_norm(ffi.Target(75), *operands, eps=1e-5, **settings)
+
+
+def test_an_attribute_that_does_not_fit_is_not_wrapped():
+    operands = ffi.gated_dual_proj.example.call().operands.values()
+    with pytest.raises(ValueError, match=f"attribute activation is {2**64}, expected one within"):
+        ffi.gated_dual_proj.bind(*operands, activation=2**64)

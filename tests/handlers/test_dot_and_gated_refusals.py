@@ -1,85 +1,25 @@
 """The handlers behind `ops.attention` and `ops.gated_projection` refuse what is not in contract."""
 
 import dataclasses
-import re
 
-import jax
 import numpy as np
 import pytest
 
 from kernel_testing import (
-    arguments_of,
     assert_refused,
     changed,
     label,
-    plans_of,
     refusal,
 )
-from legacy_kernels.check.problems.products import (
+from legacy_kernels.check.problems import (
     DotAttention,
     DotAttentionBackward,
     GatedUnit,
-    GatedUnitBackward,
-    LiftedGatedUnitBackward,
-    RefinedAttention,
-    RefinedAttentionBackward,
 )
 
 FORWARD = DotAttention(2, 6, 5, 9, 16, groups=2, bias="both", masked=True)
 BACKWARD = DotAttentionBackward(*dataclasses.astuple(FORWARD))
 GATED = GatedUnit(3, 16, 8, bias=True, masked=True)
-EACH_HANDLER = pytest.mark.parametrize(
-    "problem",
-    [FORWARD, BACKWARD, GATED, GatedUnitBackward(*dataclasses.astuple(GATED))],
-    ids=lambda each: each.kernel,
-)
-
-
-@pytest.mark.parametrize(
-    "problem",
-    [
-        RefinedAttention(*dataclasses.astuple(FORWARD)),
-        RefinedAttentionBackward(*dataclasses.astuple(FORWARD)),
-        GATED,
-        LiftedGatedUnitBackward(*dataclasses.astuple(GATED)),
-    ],
-    ids=lambda each: each.kernel,
-)
-def test_every_dtype_rank_and_extent_is_checked(problem):
-    call = problem.call()
-    for name, each in arguments_of(call):
-        message = f"{name} has dtype bfloat16, expected {each.dtype}"
-        assert message in refusal(75, changed(call, name, dtype=jax.numpy.bfloat16))
-        for shape in ((), (*each.shape, 1)):
-            assert f"{name} has shape {list(shape)}, " in refusal(75, changed(call, name, shape))
-        for step in np.eye(each.ndim, dtype=int):
-            assert "has shape" in refusal(75, changed(call, name, tuple(each.shape + step)))
-
-
-@EACH_HANDLER
-def test_counts_and_attributes_are_checked(problem):
-    call = problem.call()
-    fewer = dict(list(call.operands.items())[:-1])
-    assert "number of operands" in refusal(75, dataclasses.replace(call, operands=fewer))
-    assert "number of results" in refusal(75, dataclasses.replace(call, results=call.results * 2))
-    for name in [*call.attributes, "causal"]:
-        wrong = dataclasses.replace(call, attributes={**call.attributes, name: "yes"})
-        assert re.search(f"attribute {name} is (a string|unknown)", refusal(75, wrong))
-    for name in set(call.attributes) - {"activation"}:
-        others = {key: value for key, value in call.attributes.items() if key != name}
-        assert f"{name} is missing" in refusal(75, dataclasses.replace(call, attributes=others))
-
-
-@EACH_HANDLER
-def test_only_the_query_may_be_replaced(problem):
-    call = problem.call()
-    for operand, name in enumerate(call.operands):
-        for result in range(len(call.results)):
-            aliased = dataclasses.replace(call, aliases={operand: result})
-            if (problem, operand, result) == (FORWARD, 0, 0):
-                assert plans_of(75, aliased)
-            else:
-                assert f"{name} is aliased to a result" in refusal(75, aliased)
 
 
 @pytest.mark.parametrize(

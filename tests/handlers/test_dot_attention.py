@@ -10,14 +10,13 @@ import pytest
 from kernel_testing import (
     assert_same_bits,
     checked_results,
-    plans_of,
     products,
     run,
     traffic,
 )
-from legacy_kernels.check import product_reference
-from legacy_kernels.check.cases import HEAD_DIMS
-from legacy_kernels.check.problems.products import (
+from legacy_kernels.check import reference
+from legacy_kernels.check.problems import (
+    HEAD_DIMS,
     DotAttention,
     DotAttentionBackward,
     RefinedAttention,
@@ -56,7 +55,7 @@ def with_forward_redone(call):
     """Brings a backward call's out and lse up to date with operands that were edited."""
     if "lse" in call.operands:
         *inputs, out, _, lse = call.operands.values()
-        out[:], lse[:] = product_reference.dot_product_attention(*inputs, **call.attributes)
+        out[:], lse[:] = reference.dot_product_attention(*inputs, **call.attributes)
     return call
 
 
@@ -181,7 +180,7 @@ def test_an_absent_bias_and_mask_cost_no_loads(emulated):
 
 @BOTH
 def test_an_empty_batch_takes_no_launch(kind):
-    assert plans_of(75, kind(0, 2, 9, 9, 16).call()) == []
+    assert kind(0, 2, 9, 9, 16).call().plans(75) == []
 
 
 @pytest.mark.parametrize(("batch", "queries"), [(0, 9), (2, 0)])

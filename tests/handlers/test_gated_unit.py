@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from kernel_testing import assert_right, label, plans_of
+from kernel_testing import assert_right, label
 from legacy_kernels import emulator
-from legacy_kernels.check.problems.products import ACTIVATIONS, GatedUnit, GatedUnitBackward
+from legacy_kernels.check.problems import ACTIVATIONS, GatedUnit, GatedUnitBackward
 
 BOTH = pytest.mark.parametrize("unit", [GatedUnit, GatedUnitBackward], ids=lambda u: u.kernel)
 
@@ -78,4 +78,4 @@ def test_no_bank_conflicts_and_each_result_is_written_once(emulated, unit, sizes
     ids=label,
 )
 def test_an_empty_result_takes_no_launch(problem):
-    assert plans_of(75, problem.call()) == []
+    assert problem.call().plans(75) == []

@@ -15,13 +15,15 @@ import json, pathlib, sys
 import jax, numpy as np
 from kernel_testing import EACH_OP
 from legacy_kernels.check.backend import Backend
-from legacy_kernels.check.problems import Attention
+from legacy_kernels.check.problems import Attention, LnProjection
 
 backend = Backend(int(sys.argv[1]), jax.devices()[0])
 calls = [problem.call() for problem in [*EACH_OP, Attention(9, 4, 1, 4, 16)]]
+idle = LnProjection(3, 64, 0, 0).call()  # Its results are placeholders, so it has no work.
 functions = [backend.function(call) for call in calls]
 captured = jax.jit(
-    lambda operands: [function(*each) for function, each in zip(functions, operands)],
+    lambda operands: [function(*each) for function, each in zip(functions, operands)]
+    + [backend.function(idle)(*idle.operands.values())],
     compiler_options={"xla_gpu_enable_command_buffer": "CUSTOM_CALL",
                       "xla_gpu_graph_min_graph_size": 1, "xla_dump_to": sys.argv[2]},
 )
@@ -39,6 +41,7 @@ print(json.dumps({"right": right, "same": same, "captured": captured}))
 """
 
 
+@pytest.mark.colab
 @pytest.mark.jax_versions
 def test_first_call_is_captured_and_replayed_with_new_data(gpu, tmp_path):
     command = [sys.executable, "-c", PROGRAM, str(gpu.cc), str(tmp_path)]

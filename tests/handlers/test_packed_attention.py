@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_testing import assert_close, assert_right, assert_same_bits, products, run
-from legacy_kernels.check.cases import HEAD_DIMS
-from legacy_kernels.check.problems import Attention, PackedAttention, TrimmedAttention
+from legacy_kernels.check.problems import HEAD_DIMS, Attention, PackedAttention, TrimmedAttention
 
 BOTH_FORMS = pytest.mark.parametrize("column", [False, True], ids=["row", "column"])
 BOTH_KERNELS = pytest.mark.parametrize("length", [5, 43], ids=["short", "tiled"])

@@ -6,10 +6,9 @@ import jax
 import numpy as np
 import pytest
 
-from kernel_testing import EACH_OP, label, plans_of, run
+from kernel_testing import EACH_OP, label, run
 from legacy_kernels import emulator, plans
-from legacy_kernels.check.cases import HEAD_DIMS
-from legacy_kernels.check.problems import Attention, GatedDualProj, LayerNorm
+from legacy_kernels.check.problems import HEAD_DIMS, Attention, GatedDualProj, LayerNorm
 
 T4_SHARED_BYTES = 64 * 1024
 EPS = np.float32(1e-5)
@@ -31,13 +30,13 @@ def test_the_plan_is_what_runs(emulated, problem, planner, shape):
         run(emulated, problem(*shape).call())
     assert counted.launches == {plan.kernel: 1}
     assert counted.blocks == plan.blocks
-    assert plans_of(emulated.cc, problem(*shape).call()) == [plan]
+    assert problem(*shape).call().plans(emulated.cc) == [plan]
 
 
 @pytest.mark.parametrize("problem", EACH_OP, ids=label)
 def test_any_calls_plans_are_what_runs(emulated, problem):
     call = problem.call()
-    launches = plans_of(emulated.cc, call)
+    launches = call.plans(emulated.cc)
     with emulator.counting() as counted:
         run(emulated, call)
     assert counted.launches == collections.Counter(plan.kernel for plan in launches)
@@ -46,7 +45,7 @@ def test_any_calls_plans_are_what_runs(emulated, problem):
 
 @pytest.mark.parametrize("cc", [70, 75])
 def test_a_plan_names_its_compiled_function(cc):
-    (plan,) = plans_of(cc, Attention(3, 2, 130, 43, 48).call())
+    (plan,) = Attention(3, 2, 130, 43, 48).call().plans(cc)
     assert f"AttentionKernel<lk::Sm{cc}, 48," in plan.function
 
 
@@ -71,12 +70,12 @@ def test_a_persistent_grid_fills_its_card():
 @pytest.mark.parametrize(
     ("planner", "arguments", "message"),
     [
-        (plans.attention, (75, 1, 1, 9, 9, 40), "attention: no kernel has head dimension 40"),
-        (plans.attention, (75, 1, 1, 2**25, 9, 8), "queries is 33554432, expected at most"),
+        (plans.attention, (75, 1, 1, 9, 9, 40), "attention: q has .* a head dimension D among"),
+        (plans.attention, (75, 1, 1, 2**25, 9, 8), "33554432, 8], expected Sq of at most"),
         (plans.attention, (75, 2**40, 1, 9, 9, 8), "thread blocks, expected at most 2147483647"),
-        (plans.layer_norm, (75, 0, 8), "layer_norm: rows is 0, expected at least 1"),
+        (plans.layer_norm, (75, 0, 8), "layer_norm: the extent M is 0, expected at least 1"),
         (plans.layer_norm, (61, 1, 8), "sm_61 has no tensor cores"),
-        (plans.gated_dual_proj, (70, 2**70, 8, 8), "multiply to more than"),
+        (plans.gated_dual_proj, (70, 2**70, 8, 8), "no float16 array has shape"),
     ],
 )
 def test_refusals(planner, arguments, message):

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernel_testing import assert_close, assert_right, assert_same_bits, run
-from legacy_kernels.check.cases import HEAD_DIMS
-from legacy_kernels.check.problems import Attention, GatedDualProj, LayerNorm
+from legacy_kernels.check.problems import HEAD_DIMS, Attention, GatedDualProj, LayerNorm
 
 attentions = st.builds(
     Attention,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from legacy_kernels.check import problems, reference
-from legacy_kernels.check.accuracy import Kind, measure
+from legacy_kernels.ffi.accuracy import Kind, measure
 
 
 @pytest.mark.parametrize("index", range(4), ids=["dq", "dk", "dv", "dbias"])

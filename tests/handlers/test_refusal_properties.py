@@ -13,13 +13,13 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from kernel_testing import EACH_OP, arguments_of, assert_refused, plans_of, refusal
-from legacy_kernels.check.call import OPS
+from kernel_testing import EACH_OP, arguments_of, assert_refused, refusal
 
 EACH_HANDLER = pytest.mark.parametrize("problem", EACH_OP, ids=lambda each: each.kernel)
 DTYPES = ["float16", "float32", "uint8", "int32", "bool", jax.numpy.bfloat16]
 VALUES = [True, np.int32(1), np.int64(1), np.float32(1), np.float64(1), "one", np.ones(2, np.int64)]
 OPTIONAL = ("block_q", "block_k", "want_lse", "activation")
+BROADCAST_AXES = ("Bb", "Hb", "Gs", "Go", "Gt")
 
 
 def replace(call, index, shape, dtype):
@@ -36,14 +36,30 @@ def any_argument(draw, call):
     return index, name, argument
 
 
+def defined(call, index):
+    return (call.op.operands + call.op.results)[index]
+
+
+def is_free(call, index, axis):
+    """Working space may have any size."""
+    return (defined(call, index).name, axis) == ("partials", 1)
+
+
+def wrong_counts(arguments):
+    least = sum(each.mark != "??" for each in arguments)
+    return st.integers(1, 2 * len(arguments) + 2).filter(lambda n: not least <= n <= len(arguments))
+
+
 # Each of these spoils a call, and returns a pattern for what the handler should say.
 
 
 def wrong_dtype(draw, call):
     index, name, argument = any_argument(draw, call)
-    dtype = draw(st.sampled_from([each for each in DTYPES if argument.dtype != each]))
+    right = defined(call, index).dtype
+    taken = [right] if right else ["float16", "float32", jax.numpy.bfloat16]
+    dtype = draw(st.sampled_from([each for each in DTYPES if each not in taken]))
     replace(call, index, argument.shape, dtype)
-    return f"{name} has dtype {np.dtype(dtype).name}, expected {argument.dtype}"
+    return f"{name} has dtype {np.dtype(dtype).name}, expected {right or '.*float'}"
 
 
 def wrong_rank(draw, call):
@@ -59,7 +75,8 @@ def wrong_extent(draw, call):
     shape = list(argument.shape)
     axis = draw(st.integers(0, len(shape) - 1))
     shape[axis] = draw(st.sampled_from([0, 1, shape[axis] + 1, shape[axis] + 8, 2 * shape[axis]]))
-    assume(tuple(shape) != argument.shape)
+    assume(tuple(shape) != argument.shape and not is_free(call, index, axis))
+    assume(shape[axis] != 1 or defined(call, index).axes[axis] not in BROADCAST_AXES)
     replace(call, index, tuple(shape), argument.dtype)
     # The argument that defines an extent is right by definition, so another may get the blame.
     names = "|".join(name for name, _ in arguments_of(call))
@@ -70,11 +87,11 @@ def wrong_count(draw, call):
     call.aliases = {}
     if draw(st.booleans()):
         arrays = list(call.operands.values())
-        count = draw(st.integers(1, 2 * len(arrays)).filter(lambda each: each != len(arrays)))
-        call.operands = {str(i): each for i, each in enumerate((arrays * 2)[:count])}
-        return f"the number of operands is {count}, expected {len(arrays)} "
-    right = (1, 2) if call.kernel == "attention" else (len(call.results),)
-    count = draw(st.integers(1, 5).filter(lambda each: each not in right))
+        count = draw(wrong_counts(call.op.operands))
+        call.operands = {str(i): each for i, each in enumerate((arrays * 3)[:count])}
+        return f"the number of operands is {count}, expected .*{len(arrays)} "
+    count = draw(wrong_counts(call.op.results))
+    assume((call.kernel, count) != ("attention", 1))  # as the older client calls it
     call.results = (call.results * 5)[:count]
     return f"the number of results is {count}, expected "
 
@@ -97,10 +114,6 @@ def wrong_attribute(draw, call):
 
 
 FAULTS = [wrong_dtype, wrong_rank, wrong_extent, wrong_count, wrong_attribute]
-
-
-def test_every_handler_is_covered():
-    assert tuple(problem.kernel for problem in EACH_OP) == OPS
 
 
 @EACH_HANDLER
@@ -129,20 +142,19 @@ def test_xla_passes_the_message_on(backend, problem, fault, data):
 @EACH_HANDLER
 def test_every_extent_of_every_argument_is_checked(problem):
     for index, (_, argument) in enumerate(arguments_of(problem.call())):
-        for step in np.eye(argument.ndim, dtype=int):
+        for axis, step in enumerate(np.eye(argument.ndim, dtype=int)):
             call = problem.call()
             replace(call, index, tuple(argument.shape + step), argument.dtype)
-            assert "has shape" in refusal(75, call)
+            assert is_free(call, index, axis) or "has shape" in refusal(75, call)
 
 
 @EACH_HANDLER
 def test_only_the_documented_alias_is_taken(problem):
     call = problem.call()
-    allowed = {0: 0} if call.kernel in ("attention", "layer_norm") else call.aliases
     for operand, name in enumerate(call.operands):
         for result in range(len(call.results)):
             aliased = dataclasses.replace(call, aliases={operand: result})
-            if aliased.aliases == allowed:
-                assert plans_of(75, aliased)
+            if (name, result) == (call.op.alias, 0):
+                assert aliased.plans(75)
             else:
                 assert f"{name} is aliased to a result" in refusal(75, aliased)

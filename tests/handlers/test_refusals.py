@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from kernel_testing import HandlerError, assert_refused, assert_right, changed, label, plans_of
+from kernel_testing import HandlerError, assert_refused, assert_right, changed, label
 from legacy_kernels.check.problems import (
     Attention,
     GatedDualProj,
@@ -123,7 +123,7 @@ def test_sizes_without_a_kernel(backend, problem, message):
 def test_too_many_rows(problem, name, shape, expected):
     call = changed(problem.call(), name, shape)
     with pytest.raises(ValueError, match=f"{name} has shape .*, expected {expected}"):
-        plans_of(75, call)
+        call.plans(75)
 
 
 def test_no_keys(backend):

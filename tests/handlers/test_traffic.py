@@ -6,8 +6,10 @@ import pytest
 
 from kernel_testing import assert_close, label, mmas, traffic
 from legacy_kernels import emulator, plans
-from legacy_kernels.check.cases import HEAD_DIMS, OPM_FEATURES, WIDE_TRIMUL
 from legacy_kernels.check.problems import (
+    HEAD_DIMS,
+    OPM_FEATURES,
+    WIDE_TRIMUL,
     Attention,
     GatedDualProj,
     LayerNorm,

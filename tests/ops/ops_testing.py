@@ -9,8 +9,8 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from legacy_kernels import emulator, registry
-from legacy_kernels.check.accuracy import Kind, measure
 from legacy_kernels.check.backend import Backend
+from legacy_kernels.ffi.accuracy import Kind, measure
 
 # For tests to which the generation makes no difference.
 EMULATED = Backend(75)

@@ -1,6 +1,7 @@
 """The ESM-2 example on the kernels, against the same weights in plain float32 JAX."""
 
 import functools
+import os
 from unittest import mock
 
 import jax
@@ -22,7 +23,8 @@ def model():
     try:
         files = esm2.download()
     except OSError as error:  # The hub's errors for no network and for a refusal are all OSErrors.
-        pytest.skip(f"{esm2.MODEL} cannot be had: {error}")
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"{esm2.MODEL} cannot be had: {error}")
     return esm2.load(*files)
 
 

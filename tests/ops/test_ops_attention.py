@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from legacy_kernels import ops
-from legacy_kernels.check import product_reference
-from legacy_kernels.check.accuracy import Kind
+from legacy_kernels.check import reference
 from legacy_kernels.check.backend import Backend
+from legacy_kernels.ffi.accuracy import Kind
 from ops_testing import assert_near, calling, flags, gradient, normal, widened
 
 Q, K, V = normal(0, 2, 19, 4, 16), normal(1, 2, 43, 2, 16), normal(2, 2, 43, 2, 16)
@@ -34,10 +34,8 @@ def in_float64(q, k, v, dout, bias=None, mask=None, scale=None, is_causal=False)
     kmask = np.broadcast_to(True if mask is None else mask, logits)[:, 0, 0]
     attributes = {"scale": scale or q.shape[-1] ** -0.5, "is_causal": is_causal}
     operands = q, k, v, full_bias, kmask
-    out, lse = product_reference.dot_product_attention(*operands, **attributes)
-    *gradients, dbias = product_reference.dot_product_attention_bwd(
-        *operands, out, dout, lse, **attributes
-    )
+    out, lse = reference.dot_product_attention(*operands, **attributes)
+    *gradients, dbias = reference.dot_product_attention_bwd(*operands, out, dout, lse, **attributes)
     if bias is None:
         return out, (*gradients, None)
     extents = (1,) * (4 - bias.ndim) + bias.shape
@@ -89,6 +87,44 @@ def test_gradients_that_the_rounding_of_out_would_swamp(backend, case):
     values = V + np.float16(100 * (case == "large mean"))
     with calling(backend, **ONCE):
         assert_matches_float64("kernel", Q, K, values, bias, mask=LEFT_PADDING)
+
+
+def dq_error(backend, q, k, v, bias=None):
+    dout = normal(5, *q.shape)
+    with calling(backend, **ONCE):
+        (dq,) = jax.vjp(lambda q: ops.attention(q, k, v, bias, implementation="kernel"), q)[1](dout)
+    expected = in_float64(q, k, v, dout, bias)[1][0]
+    return np.linalg.norm(np.float64(dq) - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("keys", "left", "limit"), [(1024, 1e-2, 1e-3), (1024, 1e-3, 4e-3), (1024, 1e-4, 4e-2)]
+)
+def test_dq_of_a_nearly_one_hot_softmax_keeps_its_stated_limit(backend, keys, left, limit):
+    q, k, v = normal(0, 1, 32, 1, 32, spread=0.1), *(normal(i, 1, keys, 1, 32) for i in (1, 2))
+    # The heavy key comes early, so that every later tile is added to a large sum.
+    bias = np.float16(np.log(keys / left) * np.eye(32, keys))
+    assert dq_error(backend, q, k, v, bias) <= limit
+
+
+def test_dq_of_keys_with_a_large_mean_keeps_its_stated_limit(backend):
+    assert dq_error(backend, Q, K + np.float16(20), V) <= 1e-2
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("shape", [(19, 43), (2, 4, 1, 43), (2, 1, 19, 43)])
+def test_a_mask_by_query_or_head_runs_on_the_kernel(shape, is_causal):
+    mask = flags(4, *shape)
+    mask[..., -1, :] &= shape[-2] == 1  # a query that sees nothing
+    function = functools.partial(ops.attention, mask=mask, is_causal=is_causal)
+    arrays = Q, K, V, normal(3, 4, 19, 43)
+    with calling(Backend(75), **ONCE):
+        actual = jax.jit(gradient(functools.partial(function, implementation="kernel")))(*arrays)
+    assert_near(actual, jax.jit(gradient(function))(*widened(arrays)))
+
+
+def test_a_traced_additive_mask_is_not_read_inside_out():
+    assert np.isnan(jax.jit(ops.attention)(Q, K, V, None, np.float16([0] * 42 + [-1e4]))).all()
 
 
 @pytest.mark.parametrize("name", ["causal and padded", "one row all masked"])
@@ -153,8 +189,6 @@ def test_bfloat16_keeps_its_range():
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"mask": flags(0, 19, 43)}, "the kernel takes only a key mask"),
-        ({"mask": flags(0, 4, 1, 43)}, "the kernel takes only a key mask"),
         ({"bias": np.float32(normal(0, 19, 43))}, "bias is float32"),
         (
             {"query": np.float32(Q), "key": np.float32(K), "value": np.float32(V)},
@@ -198,7 +232,10 @@ def test_a_traced_scale_takes_plain_jax():
         ({"bias": normal(0, 1, 1, 1, 1, 43)}, "bias has shape [1, 1, 1, 1, 43], expected"),
         ({"bias": flags(0, 43)}, "bias has dtype bool, expected a floating-point one"),
         ({"mask": flags(0, 2, 43)}, "mask has shape [2, 43], expected one that broadcasts to [2, "),
-        ({"mask": normal(0, 43)}, "mask has dtype float16, expected bool"),
+        ({"mask": np.ones(43, np.int32)}, "mask has dtype int32, expected bool"),
+        ({"mask": np.float16([0] * 42 + [-1e4])}, "mask holds -10000.0, expected 0 or more"),
+        ({"dropout_rate": 0.5}, "dropout_rng is None, expected a key"),
+        ({"dropout_rate": 1}, "dropout_rate is 1.0, expected 0 to below 1"),
         ({"scale": float("nan")}, "scale is nan, expected one finite number"),
         ({"scale": np.ones(2)}, "scale is array([1., 1.]), expected one finite number"),
         ({"scale": "1"}, "scale is '1', expected one finite number"),

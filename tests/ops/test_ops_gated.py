@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from legacy_kernels import ops
-from legacy_kernels.check import product_reference
-from legacy_kernels.check.accuracy import Kind
+from legacy_kernels.check import reference
 from legacy_kernels.check.backend import Backend
-from legacy_kernels.check.problems.products import ACTIVATIONS
+from legacy_kernels.check.problems import ACTIVATIONS
+from legacy_kernels.ffi.accuracy import Kind
 from ops_testing import assert_near, calling, flags, gradient, normal
 
 X = normal(0, 3, 23, 40)
@@ -31,8 +31,8 @@ def in_float64(activation, biases, mask, x=X, dout=DOUT):
         "has_bias": biases is not None,
         "has_mask": mask is not None,
     }
-    out = product_reference.gated_unit(*operands, **attributes)
-    dsums = product_reference.gated_unit_bwd(*operands, dout.reshape(-1, 72), **attributes)
+    out = reference.gated_unit(*operands, **attributes)
+    dsums = reference.gated_unit_bwd(*operands, dout.reshape(-1, 72), **attributes)
     dx = np.einsum("mhn,khn->mk", dsums, weights).reshape(X.shape)
     dbiases = None if biases is None else dsums.sum(axis=0)
     return out.reshape(DOUT.shape), (dx, np.einsum("mk,mhn->khn", x, dsums), dbiases)
@@ -154,3 +154,13 @@ def test_malformed_arguments(changes, message, implementation):
     arguments = {"x": X, "weights": WEIGHTS, "implementation": implementation, **changes}
     with pytest.raises(ValueError, match=re.escape(f"gated_projection: {message}")):
         jax.eval_shape(lambda: ops.gated_projection(**arguments))
+
+
+@pytest.mark.parametrize("loss_scale", [1, 2**-8, 2**8])
+def test_a_lifted_cotangent_does_not_overflow_dx(backend, loss_scale):
+    x, weights = np.full((1, 8), 25, np.float16), np.ones((8, 2, 2048), np.float16)
+    cotangent = np.full((1, 2048), 0.9 * 2**-12 * loss_scale, np.float16)
+    options = {"activation": "silu", "implementation": "kernel"}
+    with calling(backend, gated_unit=1, gated_unit_bwd=1):
+        (dx,) = jax.vjp(lambda x: ops.gated_projection(x, weights, **options), x)[1](cotangent)
+    np.testing.assert_allclose(np.float64(dx), 2048 * 400 * float(cotangent[0, 0]), rtol=2e-3)

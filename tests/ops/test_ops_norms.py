@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, PartitionSpec
 
-from legacy_kernels.check import stored_reference
+from legacy_kernels.check import reference
 from legacy_kernels.check.backend import Backend
-from legacy_kernels.check.problems.stored import DTYPES
+from legacy_kernels.check.problems import DTYPES
 from legacy_kernels.ops import explain
 from legacy_kernels.ops.norms import layer_norm, rms_norm
 from ops_testing import (
@@ -64,13 +64,11 @@ def test_values_and_gradients_against_float64(implementation, cc, centred, dtype
 
     rule = {"eps": 0.1, "centred": centred}
     if centred:
-        expected = stored_reference.norm(x, ABSENT, scale[None], offset[None], **rule)
-        dx, dscale, last, _ = stored_reference.norm_backward(x, dout, ABSENT, scale[None], **rule)
+        expected = reference.norm(x, ABSENT, scale[None], offset[None], **rule)
+        dx, dscale, last, _ = reference.norm_backward(x, dout, ABSENT, scale[None], **rule)
     else:
-        expected = stored_reference.norm(x, residual, scale[None], ABSENT, **rule)
-        dx, dscale, *_ = stored_reference.norm_backward(
-            x + residual, dout, dsum, scale[None], **rule
-        )
+        expected = reference.norm(x, residual, scale[None], ABSENT, **rule)
+        dx, dscale, *_ = reference.norm_backward(x + residual, dout, dsum, scale[None], **rule)
     assert_within(results, expected, 1e-6 if dtype == "fp32" else 2e-3)
     assert_within(
         gradients, (dx, dscale[0], last[0] if centred else dx), 1e-6 if dtype == "fp32" else 4e-3

@@ -8,7 +8,7 @@ import pytest
 from jax.sharding import AxisType, PartitionSpec
 
 from legacy_kernels.check.backend import Backend
-from legacy_kernels.check.problems.stored import DTYPES
+from legacy_kernels.check.problems import DTYPES
 from legacy_kernels.ops import rope_tables
 from legacy_kernels.ops.rope import rotary_embedding
 from ops_testing import (
@@ -247,3 +247,11 @@ def test_empty_arrays(shape, implementation):
 def test_malformed_arguments(implementation, change, message):
     with pytest.raises(ValueError, match=f"^rotary_embedding: {message}"):
         rotary_embedding(**{"query": QUERY, **change}, implementation=implementation)
+
+
+@pytest.mark.parametrize(
+    "offset", [2**32 + 1, np.array(2**32 + 1), np.array([0, 2**31], np.uint32)]
+)
+def test_an_offset_that_does_not_fit_is_not_wrapped(offset):
+    with pytest.raises(ValueError, match=r"seq_offset is \d+, expected positions that fit int32"):
+        rotary_embedding(np.ones((2, 3, 1, 8), np.float16), seq_offset=offset)

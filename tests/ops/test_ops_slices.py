@@ -90,7 +90,7 @@ def test_for_card_ends_with_its_block():
 
 if __name__ == "__main__":
     import described_card
-    from legacy_kernels.residency import gpus
+    from legacy_kernels.hardware import gpus
 
     for each in SHAPES:
         with ops.for_card(75):

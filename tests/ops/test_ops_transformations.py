@@ -126,3 +126,23 @@ def test_forward_mode_is_refused(subject):
     first, *others = subject.arrays
     with calling(EMULATED), pytest.raises(TypeError, match="forward-mode"):
         jax.jvp(lambda x: subject.on("kernel")(x, *others), [first], [first])
+
+
+@EACH_SUBJECT
+def test_a_second_derivative_names_the_way_out(subject):
+    twice = gradient(lambda *arrays: gradient(subject.on("kernel"))(*arrays)[0])
+    with calling(EMULATED), pytest.raises(NotImplementedError, match='implementation="xla"'):
+        jax.eval_shape(twice, *subject.arrays)
+
+
+@pytest.mark.jax_versions
+def test_remat_can_keep_attentions_result_by_name():
+    def transform(function):
+        def layers(first, *others):
+            policy = jax.checkpoint_policies.save_only_these_names("attention")
+            layer = jax.checkpoint(lambda x, _: (x + function(x, *others) / 4, None), policy=policy)
+            return jax.lax.scan(layer, first, length=3)[0]
+
+        return gradient(layers)
+
+    assert_transforms(ATTENTION, transform, ATTENTION.arrays, 3, 3)

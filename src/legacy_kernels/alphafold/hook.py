@@ -9,10 +9,11 @@ from typing import Any
 
 import jax
 
-from legacy_kernels import ffi, present_cards, registration, registry
+from legacy_kernels import ffi, registration, registry
 from legacy_kernels.alphafold import recognition
-from legacy_kernels.capability import generation, parse_capability
 from legacy_kernels.ffi.target import emulated_capability
+from legacy_kernels.hardware import present_cards
+from legacy_kernels.hardware.capability import generation, parse_capability
 
 _logger = logging.getLogger("legacy_kernels")
 _is_suspended = contextvars.ContextVar("is_suspended", default=False)

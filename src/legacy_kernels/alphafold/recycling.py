@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from legacy_kernels.residency.job import MSA_WIDTH, PAIR_WIDTH
+from legacy_kernels.alphafold.job import MSA_WIDTH, PAIR_WIDTH
 
 Tree = dict[str, Any]
 

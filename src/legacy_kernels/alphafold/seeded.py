@@ -16,7 +16,7 @@ import numpy as np
 from alphafold.model import common_modules, config, model, modules, modules_multimer
 
 from legacy_kernels.alphafold import hook
-from legacy_kernels.residency.job import MSA_WIDTH, PAIR_WIDTH, TEMPLATES, Job
+from legacy_kernels.alphafold.job import MSA_WIDTH, PAIR_WIDTH, TEMPLATES, Job
 
 KEY = np.zeros(2, np.uint32)
 # ColabFold with no flag, with --use-fast-kernels, and under `accelerate()`.

@@ -13,7 +13,7 @@ from jax import Array
 from legacy_kernels import ffi
 from legacy_kernels.alphafold.masks import Masks, live_rows
 from legacy_kernels.alphafold.modules import Activations, Module, Parameters
-from legacy_kernels.cards import round_up
+from legacy_kernels.hardware.cards import round_up
 
 # cuBLAS's tensor-core kernels and our attention's fast one need rows of 16 bytes.
 _ALIGNMENT = 8
@@ -122,7 +122,7 @@ def _pack(built: Any) -> tuple[Any, Callable[[Any], Any]]:
             for array, members in zip(arrays, groups.values(), strict=True)
             for index, part in zip(members, jnp.split(array, len(members)), strict=True)
         }
-        return tree.unflatten(map(found.get, range(len(leaves))))
+        return jax.tree.unflatten(tree, map(found.get, range(len(leaves))))
 
     flat = [leaf.reshape(len(leaf), -1) for leaf in leaves]
     return [jnp.hstack([flat[index] for index in members]) for members in groups.values()], unpack

@@ -1,1 +1,1 @@
-"""`legacy-kernels check`: every kernel against a float64 reference, on a GPU or the emulator."""
+"""For checking a kernel: seeded problems, their float64 answers, and a place to run them."""

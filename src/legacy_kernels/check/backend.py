@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from legacy_kernels import registration, registry
-from legacy_kernels.capability import parse_capability
-from legacy_kernels.check.call import Call
-from legacy_kernels.check.reference import Array
 from legacy_kernels.ffi import Target
+from legacy_kernels.ffi.arguments import Array
+from legacy_kernels.ffi.call import Call
+from legacy_kernels.hardware.capability import parse_capability
 
 NO_GPU = "JAX has no CUDA device here (if you have a card, `legacy-kernels info` says why)"
 

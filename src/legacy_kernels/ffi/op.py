@@ -1,60 +1,39 @@
-"""What defines an op, and how the arguments of a call complete that definition.
-
-An operand or a result is written `name:dtype[axes]`. The dtype is float16 unless given, and `T` is
-that of the first operand. A mark after the axes says what stands for an absent one:
-
-    ?        a placeholder
-    ?flag    a placeholder, and the bool attribute `flag` tells whether the array is there
-    ??       nothing: the list ends before it
-"""
+"""What defines an op, and how the arguments of a call complete that definition."""
 
 import dataclasses
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from legacy_kernels import plans
+from legacy_kernels.ffi.arguments import Argument, parse
+from legacy_kernels.ffi.benchmark import Case, Sizes
+from legacy_kernels.ffi.call import Call
+from legacy_kernels.ffi.problem import Problem
 from legacy_kernels.ffi.target import Target
 
-_DTYPES = {"": "float16", "f32": "float32", "u8": "uint8", "i32": "int32", "T": None}
-_ARRAY = re.compile(r"(\w+):?(\w*)\[(\S+)\](\?*)(\w*)")
+DEFINED: dict[str, "Op"] = {}
 
 
 class RefusedCall(ValueError):
     """No kernel takes these shapes, dtypes or attributes."""
 
 
-class Shaped(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+class Work(NamedTuple):
+    """What a call that skips nothing computes, in the axes of `Plan.tile`."""
 
+    flops: int
+    size: int  # the head dim or the width, which tells the op's kernels apart
+    rows: int
+    columns: int
+    batch: int = 1
+    heads: int = 0  # Only attention has any.
 
-@dataclasses.dataclass(frozen=True)
-class Argument:
-    """An operand or a result."""
-
-    name: str
-    dtype: str | None  # None for T
-    axes: tuple[str, ...]
-    mark: str
-    flag: str
-
-    def shaped(self, extents: Mapping[str, int] | None, stored: Any) -> Shaped:
-        """Return the array's shape and dtype, or without `extents` its placeholder's."""
-        shape = (1,) if extents is None else tuple(_extent(axis, extents) for axis in self.axes)
-        return Shaped(shape, np.dtype(self.dtype or stored))
-
-
-@dataclasses.dataclass(frozen=True)
-class Bound:
-    """A call, as its handler sees it. An operand that is `Shaped` is a placeholder."""
-
-    operands: list[Any]
-    results: list[Shaped]
-    attributes: dict[str, Any]
-    aliases: dict[int, int]  # operand to result
+    def __str__(self) -> str:
+        if self.heads:
+            return f"N={self.batch} H={self.heads} {self.rows}x{self.columns} D={self.size}"
+        rows = f"{self.rows}x{self.batch}" if self.batch > 1 else self.rows
+        return f"M={rows} {self.size} to {self.columns}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,8 +41,20 @@ class Op:
     name: str
     operands: tuple[Argument, ...]
     results: tuple[Argument, ...]
-    attributes: Mapping[str, type]  # beside the flags
-    alias: str | None  # the operand that the first result may replace
+    _: dataclasses.KW_ONLY
+    # Each one's type, or its default. Flags need no entry.
+    attributes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    alias: str | None = None  # the operand that the first result may replace
+    work: Callable[[Any], Work]  # from an object with each axis and attribute as a field
+    uses_tensor_cores: bool = True
+    # Both take the handler's operands, and any of its attributes by name. They return the result,
+    # or a tuple of them.
+    reference: Callable[..., Any]  # in float64 NumPy
+    plain: Callable[..., Any]  # in JAX, as a model without the kernel would have it
+    example: Problem  # small, and with every optional array
+    cases: Sequence[Problem]  # for `check`: at least one for each compiled kernel
+    full_card_cases: Sequence[Problem]  # which the emulator would take too long on
+    benchmarks: Callable[[Sizes], list[Case]]  # for `bench`, the most important first
 
     def __call__(
         self, target: Target, *operands: Any, want: Collection[str] = (), **settings: Any
@@ -75,14 +66,12 @@ class Op:
         Raises:
             RefusedCall: the handler would refuse the call.
         """
-        from legacy_kernels.ffi.call import call
-
-        bound = self.bind(*operands, want=want, **settings)
+        call = self.bind(*operands, want=want, **settings)
         try:
-            plans.for_call(self.name, target.cc, **vars(bound))
+            call.plans(target.cc)
         except ValueError as refusal:
             raise RefusedCall(str(refusal)) from None
-        arrays = call(target.name_of(self.name), bound)
+        arrays = call.function(target.name_of(self.name))(*call.operands.values())
         return [
             arrays[index] if not result.mark or result.name in want else None
             for index, result in enumerate(self.results)
@@ -95,7 +84,7 @@ class Op:
         in_place: bool = False,
         extents: Mapping[str, int] | None = None,
         **attributes: Any,
-    ) -> Bound:
+    ) -> Call:
         """Work out a call's placeholders, results and attributes. The handler checks the rest.
 
         Args:
@@ -110,34 +99,51 @@ class Op:
         self._require_among("result", want, [each.name for each in self.results if each.mark])
         self._require_among("attribute", attributes, self.attributes)
         given = [*operands, *[None] * (len(self.operands) - len(operands))]
-        known = self._extents(given) | dict(extents or {})
+        known = self.extents(given) | dict(extents or {})
         stored = operands[0].dtype
 
-        bound = Bound([], [], {}, {})
+        call = Call(self.name, {}, [], {})
         for each, array in zip(self.operands, given, strict=True):
             if array is not None or each.mark != "??":
-                bound.operands.append(each.shaped(None, stored) if array is None else array)
+                call.operands[each.name] = each.shaped(None, stored) if array is None else array
             if each.flag:
-                bound.attributes[each.flag] = array is not None
+                call.attributes[each.flag] = array is not None
         for each in self.results:
             is_wanted = not each.mark or each.name in want
             if is_wanted or each.mark != "??":
-                bound.results.append(each.shaped(known if is_wanted else None, stored))
+                call.results.append(each.shaped(known if is_wanted else None, stored))
             if each.flag:
-                bound.attributes[each.flag] = is_wanted
-
-        axes = {axis for each in self.operands for axis in each.axes}
-        values = {name: known.get(name, 0) for name in axes & self.attributes.keys()} | attributes
-        bound.attributes.update({name: self.attributes[name](values[name]) for name in values})
+                call.attributes[each.flag] = is_wanted
+        for name, kind in self.attributes.items():
+            default = known.get(name) if isinstance(kind, type) else kind
+            if (value := attributes.get(name, default)) is not None:
+                call.attributes[name] = self._typed(name, value)
         if in_place:
             if self.alias is None:
                 raise ValueError(f"{self.name}: in_place is True, but the op has no alias")
-            bound.aliases[[each.name for each in self.operands].index(self.alias)] = 0
-        return bound
+            call.aliases[list(call.operands).index(self.alias)] = 0
+        return call
 
-    def _extents(self, operands: Sequence[Any]) -> dict[str, int]:
+    def sketch(self, *present: str, in_place: bool = False, **values: int) -> Call:
+        """Return a float16 call without data, to plan or to cost.
+
+        Args:
+            present: the names of its optional operands and results.
+            values: the extent of each axis, and attributes. Other attributes are zero.
+        """
+        operands = [
+            each.shaped(values, np.float16) if not each.mark or each.name in present else None
+            for each in self.operands
+        ]
+        want = [each.name for each in self.results if each.name in present]
+        required = (name for name, kind in self.attributes.items() if isinstance(kind, type))
+        attributes: dict[str, Any] = {name: values.get(name, 0) for name in required}
+        return self.bind(*operands, want=want, in_place=in_place, extents=values, **attributes)
+
+    def extents(self, operands: Sequence[Any]) -> dict[str, int]:
+        """Return each axis's extent in the first operand that has it. One that none has is 0."""
         extents: dict[str, int] = {}
-        for each, array in zip(self.operands, operands, strict=True):
+        for each, array in zip(self.operands, operands, strict=False):
             if array is None and each.mark:
                 continue
             if array is None or len(array.shape) != len(each.axes):
@@ -145,7 +151,14 @@ class Op:
                 expected = ", ".join(each.axes)
                 raise ValueError(f"{self.name}: {each.name} {found}, expected [{expected}]")
             extents = dict(zip(each.axes, array.shape, strict=True)) | extents
-        return extents
+        return {axis: 0 for each in self.operands for axis in each.axes} | extents
+
+    def _typed(self, name: str, value: Any) -> Any:
+        kind = self.attributes[name]
+        kind = kind if isinstance(kind, type) else type(kind)
+        if kind is np.int64 and not -(2**63) <= int(value) < 2**63:
+            raise ValueError(f"{self.name}: attribute {name} is {value}, expected one within int64")
+        return kind(value)
 
     def _require_among(self, kind: str, given: Collection[Any], known: Collection[Any]) -> None:
         for each in given:
@@ -154,19 +167,7 @@ class Op:
                 raise ValueError(f"{self.name}: {kind} {each} is unknown, expected {expected}")
 
 
-def define(
-    name: str, operands: str, results: str, alias: str | None = None, **attributes: type
-) -> Op:
-    return Op(name, _parse(operands), _parse(results), attributes, alias)
-
-
-def _parse(arguments: str) -> tuple[Argument, ...]:
-    return tuple(
-        Argument(name, _DTYPES[dtype], tuple(axes.split(",")), mark, flag)
-        for name, dtype, axes, mark, flag in _ARRAY.findall(arguments)
-    )
-
-
-def _extent(axis: str, extents: Mapping[str, int]) -> int:
-    name, _, divisor = axis.partition("/")
-    return (int(name) if name.isdigit() else extents[name]) // int(divisor or 1)
+def define(name: str, operands: str, results: str, **fields: Any) -> Op:
+    """Define an op. arguments.py has the notation, and `Op` the fields."""
+    DEFINED[name] = Op(name, parse(operands), parse(results), **fields)
+    return DEFINED[name]

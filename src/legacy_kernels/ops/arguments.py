@@ -47,6 +47,14 @@ def refuse_shape(op: str, name: str, array: jax.Array, expected: str) -> NoRetur
     raise ValueError(f"{op}: {name} has shape {list(array.shape)}, expected {expected}")
 
 
+def shape_obstacle(**arrays: jax.Array | None) -> str | None:
+    """Say which array has a symbolic shape, if any does. A kernel's launch is planned from it."""
+    for name, array in arrays.items():
+        if array is not None and not all(isinstance(extent, int) for extent in array.shape):
+            return f"{name} has the symbolic shape {list(array.shape)}"
+    return None
+
+
 def dtype_obstacle(**arrays: jax.Array | None) -> str | None:
     """Say which array keeps a float16 kernel from running, if any does."""
     for name, array in arrays.items():

@@ -9,17 +9,20 @@ module level: together they key the compilation cache of calls made outside `jit
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 from jax.custom_derivatives import SymbolicZero
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from legacy_kernels.ffi.varying import vary_like
 from legacy_kernels.ops.batching import Flags, Function, call_with_rules
 from legacy_kernels.ops.compatibility import explicit_sharding, reshard
 from legacy_kernels.ops.sharding import shapes_of, sharded
 from legacy_kernels.ops.signature import Axes, Signature
+from legacy_kernels.version import __version__
 
 Settings = tuple[tuple[str, Hashable], ...]
 
@@ -63,7 +66,15 @@ class _Launch:
     loops: tuple[Flags, ...] = ()
 
     def __call__(self, *operands: Any) -> tuple[Any, ...]:
-        return call_with_rules(lambda _: self._sharded, self._mapped, operands)
+        def function_for(differentiated: Flags) -> Function:
+            if any(differentiated):
+                raise NotImplementedError(
+                    "legacy_kernels.ops: a kernel has only first derivatives, in reverse mode. "
+                    'For any others pass implementation="xla"'
+                )
+            return self._sharded
+
+        return call_with_rules(function_for, self._mapped, operands)
 
     def _mapped(self, operands: list[Any], mapped: Flags, results: Sequence[Any]) -> Any:
         if not self.loops and (folded := self.signature.fold(operands, mapped, results)):
@@ -75,12 +86,16 @@ class _Launch:
         arrays, tree = jax.tree.flatten(operands)
         results = jax.eval_shape(self._local, *shapes_of(operands))
         operand_axes, result_axes = self._labels(operands)
-        flat_results = sharded(
-            lambda *shards: jax.tree.leaves(self._local(*jax.tree.unflatten(tree, shards))),
-            arrays,
-            [axes for axes, x in zip(operand_axes, operands, strict=True) if x is not None],
-            [axes for axes, x in zip(result_axes, results, strict=True) if x is not None],
-        )
+        # JAX's persistent cache does not look inside a partitioned call, so its key gets this.
+        name = f"{self.function.__module__}.{self.function.__qualname__}"
+        identity = repr((__version__, name, self.signature, self.settings, self.loops, str(tree)))
+        with set_xla_metadata(legacy_kernels=hashlib.sha256(identity.encode()).hexdigest()):
+            flat_results = sharded(
+                lambda *shards: jax.tree.leaves(self._local(*jax.tree.unflatten(tree, shards))),
+                arrays,
+                [axes for axes, x in zip(operand_axes, operands, strict=True) if x is not None],
+                [axes for axes, x in zip(result_axes, results, strict=True) if x is not None],
+            )
         return jax.tree.unflatten(jax.tree.structure(results), flat_results)
 
     def _labels(self, operands: Sequence[Any]) -> tuple[list[Axes], list[Axes]]:

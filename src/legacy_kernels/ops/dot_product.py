@@ -3,13 +3,14 @@
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.ad_checkpoint import checkpoint_name
+from jax.typing import ArrayLike, DTypeLike
 
 from legacy_kernels import ffi
 from legacy_kernels.ops import arguments
@@ -39,6 +40,13 @@ def attention(
     scale: float | Array | None = None,
     is_causal: bool = False,
     implementation: Implementation = None,
+    dropout_rng: Array | None = None,
+    dropout_rate: float = 0.0,
+    broadcast_dropout: bool = True,
+    deterministic: bool = False,
+    dtype: DTypeLike | None = None,
+    precision: jax.lax.PrecisionLike = None,
+    module: None = None,
 ) -> Array:
     """Return softmax(scale * query . key + bias) . value, as `jax.nn.dot_product_attention` does.
 
@@ -49,33 +57,47 @@ def attention(
         query: [batch, queries, heads, head_dim], with any number of batch axes or none.
         key, value: [batch, keys, groups, head_dim]. Adjacent query heads share a group.
         bias: broadcasts to [batch, heads, queries, keys].
-        mask: boolean, True to attend, and broadcasts likewise. The kernel takes one that depends
-            on neither head nor query.
+        mask: True to attend, or in floating point above 0, and broadcasts likewise. One that
+            depends on the head or the query joins the bias.
         scale: head_dim ** -0.5 by default.
         is_causal: whether query i sees only keys up to i.
         implementation: "kernel", "xla", or None for the kernel where it is supported.
+        dropout_rng, dropout_rate, broadcast_dropout, deterministic, dtype, precision: as in Flax's
+            `dot_product_attention`, for which this can stand in. Dropout takes the plain path.
+        module: Flax passes one to store the attention weights, which are never formed.
 
     Raises:
         ValueError: an argument is malformed.
         NotImplementedError: "kernel" was asked for and cannot run.
     """
-    q, k, v = _checked(query, key, value)
+    q, k, v = _checked(query, key, value, dtype)
     *batch, queries, heads, head_dim = q.shape
     logits = (*batch, heads, queries, k.shape[-3])
     if bias is not None:
         bias = arguments.floating_array(_OP, "bias", bias)
         bias = arguments.with_rank_of(_OP, "bias", bias, logits, _LOGIT_AXES)
     if mask is not None:
+        if hasattr(mask, "dtype") and jnp.issubdtype(mask.dtype, jnp.floating):
+            mask, q = _from_floating(mask, q)
         mask = arguments.boolean(_OP, "mask", mask)
         mask = arguments.with_rank_of(_OP, "mask", mask, logits, _LOGIT_AXES)
+    if module is not None:
+        raise ValueError(f"{_OP}: module is given, expected None: there are no weights to sow")
     if not isinstance(is_causal, bool | np.bool_):
         raise ValueError(f"{_OP}: is_causal is {is_causal!r}, expected a Python bool")
     factor = head_dim**-0.5 if scale is None else _checked_scale(scale)
+    dropout = None if deterministic else _Dropout.of(dropout_rng, dropout_rate, broadcast_dropout)
 
-    target = choose(_OP, implementation, query, _obstacle(q, k, bias, mask, factor))
+    obstacle = "the kernel has no dropout" if dropout else _obstacle(q, k, bias, factor)
+    target = choose(_OP, implementation, query, obstacle)
+    if is_causal and (target is None or _depends_on_query(mask)):
+        visible = jnp.expand_dims(jnp.tri(queries, logits[-1], dtype=bool), range(len(logits) - 2))
+        mask, is_causal = visible if mask is None else mask & visible, False
     if target is None:
-        return _plain(q, k, v, bias, mask, factor, bool(is_causal))
+        return _named(_plain(q, k, v, bias, mask, factor, dropout, precision))
 
+    if mask is not None and _depends_on_query(mask):
+        q, bias, mask = *_mask_as_bias(q, bias, mask), None
     if bias is not None and math.prod(bias.shape[:-3]) != 1:
         bias = broadcast_leading(bias, tuple(batch), q)
     if mask is not None:
@@ -86,10 +108,31 @@ def attention(
     return out
 
 
-def _checked(query: ArrayLike, key: ArrayLike, value: ArrayLike) -> tuple[Array, Array, Array]:
+class _Dropout(NamedTuple):
+    key: Array
+    rate: float
+    is_shared: bool  # by the batch and the heads
+
+    @classmethod
+    def of(cls, key: Array | None, rate: Any, is_shared: bool) -> "_Dropout | None":
+        if not 0 <= (rate := arguments.real_number(_OP, "dropout_rate", rate)) < 1:
+            raise ValueError(f"{_OP}: dropout_rate is {rate}, expected 0 to below 1")
+        if rate and key is None:
+            raise ValueError(f"{_OP}: dropout_rng is None, expected a key for dropout_rate {rate}")
+        return None if key is None or not rate else cls(key, rate, is_shared)
+
+    def applied(self, weights: Array) -> Array:
+        shape = (1,) * (weights.ndim - 2) + weights.shape[-2:] if self.is_shared else weights.shape
+        survives = jax.random.bernoulli(self.key, 1 - self.rate, shape)
+        return jnp.where(survives, weights / (1 - self.rate), 0)
+
+
+def _checked(query: Any, key: Any, value: Any, dtype: Any) -> tuple[Array, Array, Array]:
     q = arguments.floating_array(_OP, "query", query)
     k = arguments.floating_array(_OP, "key", key)
     v = arguments.floating_array(_OP, "value", value)
+    if dtype is not None:
+        q, k, v = (arguments.floating_array(_OP, "dtype", x.astype(dtype)) for x in (q, k, v))
     if q.ndim < 3 or 0 in q.shape[-2:]:
         expected = "[batch, queries, heads, head_dim], with at least one head and one channel"
         arguments.refuse_shape(_OP, "query", q, expected)
@@ -122,14 +165,36 @@ def _checked_scale(scale: Any) -> float | Array:
     raise ValueError(f"{_OP}: scale is {scale!r}, expected one finite number")
 
 
-def _obstacle(
-    q: Array, k: Array, bias: Array | None, mask: Array | None, scale: float | Array
-) -> str | None:
-    if mask is not None and mask.shape[-3:-1] != (1, 1):
-        return (
-            f"mask has shape {list(mask.shape)}, and the kernel takes only a key mask, "
-            "[batch, 1, 1, keys], which is_causal may join"
+def _from_floating(mask: Any, q: Array) -> tuple[Array, Array]:
+    """A negative entry means that the mask is an additive one, which would be read inside out."""
+    if isinstance(mask, jax.core.Tracer):
+        return mask > 0, q * jax.lax.sqrt(1 - 2 * (mask < 0).any().astype(q.dtype))  # 1 or NaN
+    if (least := np.min(np.asarray(mask, np.float32), initial=0)) < 0:
+        raise ValueError(
+            f"{_OP}: mask holds {least}, expected 0 or more; an additive one is a bias"
         )
+    return jnp.asarray(mask) > 0, q
+
+
+def _depends_on_query(mask: Array | None) -> bool:
+    return mask is not None and mask.shape[-3:-1] != (1, 1)
+
+
+def _mask_as_bias(q: Array, bias: Array | None, mask: Array) -> tuple[Array, Array]:
+    """A query that sees no key gets logits of zero, and so averages the values."""
+    sees = mask.any(axis=-1, keepdims=True)
+    bias = jnp.where(mask, 0 if bias is None else bias, jnp.where(sees, -jnp.inf, 0))
+    return jnp.where(sees.swapaxes(-3, -2), q, 0), bias.astype(q.dtype)
+
+
+def _named(array: Array) -> Array:
+    """Let a policy of `jax.checkpoint` save an array by the op's name."""
+    return checkpoint_name(array, _OP)  # type: ignore[no-any-return]
+
+
+def _obstacle(q: Array, k: Array, bias: Array | None, scale: float | Array) -> str | None:
+    if symbolic := arguments.shape_obstacle(query=q, key=k):
+        return symbolic
     if not isinstance(scale, float):
         return "scale is traced, and the kernel needs a constant, such as head_dim ** -0.5"
     for name, size, most in (
@@ -150,26 +215,26 @@ def _plain(
     bias: Array | None,
     mask: Array | None,
     scale: float | Array,
-    is_causal: bool,
+    dropout: _Dropout | None,
+    precision: jax.lax.PrecisionLike,
 ) -> Array:
     *batch, queries, heads, _ = q.shape
     keys, groups = k.shape[-3:-1]
-    wide = jnp.promote_types(q.dtype, jnp.float32)
+    wide = jnp.float64 if q.dtype == jnp.float64 else jnp.float32
     grouped = q.reshape(*batch, queries, groups, heads // groups, q.shape[-1])
-    scores = jnp.einsum("...qgrd,...kgd->...grqk", grouped, k, preferred_element_type=wide)
+    scores = jnp.einsum(
+        "...qgrd,...kgd->...grqk", grouped, k, precision=precision, preferred_element_type=wide
+    )
     logits = scores.reshape(*batch, heads, queries, keys) * jnp.asarray(scale, wide)
     if bias is not None:
         logits += bias.astype(wide)
-    if is_causal:
-        visible = jnp.tri(queries, keys, dtype=bool).reshape(*[1] * len(batch), 1, queries, keys)
-        mask = visible if mask is None else mask & visible
     if mask is not None:
-        # Zeros where a query sees nothing, so that it weighs every key alike.
-        hidden = jnp.where(mask.any(axis=-1, keepdims=True), -jnp.inf, 0).astype(wide)
-        logits = jnp.where(mask, logits, hidden)
-    weights = jax.nn.softmax(logits).reshape(scores.shape)
+        # Finite, for `jax.debug_infs`. A query that sees nothing then weighs every key alike.
+        logits = jnp.where(mask, logits, 0.7 * float(np.finfo(wide).min))
+    weights = jax.nn.softmax(logits)
+    weights = (dropout.applied(weights) if dropout else weights).reshape(scores.shape)
     # Not rounded to the values' dtype, in which the weights of many keys would be subnormal.
-    out = jnp.einsum("...grqk,...kgd->...qgrd", weights, v.astype(wide))
+    out = jnp.einsum("...grqk,...kgd->...qgrd", weights, v.astype(wide), precision=precision)
     return out.reshape(q.shape).astype(q.dtype)
 
 
@@ -189,7 +254,8 @@ def _input_axes(k: Array, bias: Array | None) -> str:
 def _forward(*inputs: Any, wanted: Sequence[bool], **settings: Any) -> tuple[list[Array], Any]:
     _, k, _, bias, _ = inputs
     signature = f"{_input_axes(k, bias)} -> {_QUERY_AXES}, {_LSE_AXES}, {_QUERY_AXES}"
-    out, *kept = launch(_forward_shard, signature, *inputs, for_backward=any(wanted), **settings)
+    results = launch(_forward_shard, signature, *inputs, for_backward=any(wanted), **settings)
+    out, *kept = jax.tree.map(_named, results)
     return [out], (inputs, out, kept)
 
 

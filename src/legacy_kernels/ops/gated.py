@@ -124,14 +124,17 @@ def _pair(
 def _obstacle(x: Array, weights: Array, bias: Array | None, activation: Activation) -> str | None:
     if activation not in _FUSED:
         return f"activation is {activation!r}, and the kernel has only sigmoid, silu and gelu"
+    if symbolic := arguments.shape_obstacle(x=x, weights=weights):
+        return symbolic
     if max(weights.shape) > _WIDEST:
         return f"weights are {list(weights.shape)}, and the kernel takes at most {_WIDEST} each way"
     return arguments.dtype_obstacle(x=x, weights=weights, biases=bias)
 
 
 def _linear(x: Array, weights: Array, bias: Array | None) -> Array:
-    wide = jnp.result_type(x, weights, jnp.float32)
-    sums = jnp.matmul(x, weights, preferred_element_type=wide)
+    with jax.numpy_dtype_promotion("standard"):
+        wide = jnp.result_type(x, weights, jnp.float32)
+        sums = jnp.matmul(x, weights, preferred_element_type=wide)
     return sums if bias is None else sums + jnp.expand_dims(bias, range(x.ndim - 1)).astype(wide)
 
 
@@ -177,9 +180,12 @@ def _gain_for(dout: Array, mask: Array | None) -> Array:
 def _linear_gradients(
     dsums: Array, x: Array, wg: Array, wp: Array, *, wanted: Sequence[bool]
 ) -> list[Array | None]:
-    wide = jnp.float32
+    """They still hold the gain, with which they may lie outside float16's range."""
+    wide, weights = jnp.float32, jnp.stack([wg, wp], axis=1)
     return [
-        jnp.einsum("mhn,khn->mk", dsums, jnp.stack([wg, wp], axis=1)) if wanted[0] else None,
+        jnp.einsum("mhn,khn->mk", dsums, weights, preferred_element_type=wide)
+        if wanted[0]
+        else None,
         jnp.einsum("mk,mhn->khn", x, dsums, preferred_element_type=wide) if wanted[1] else None,
         dsums.sum(axis=0, dtype=wide) if wanted[2] else None,
     ]

@@ -113,8 +113,8 @@ def _norm(
     if not 0 <= epsilon <= float(np.finfo(np.float32).max):
         raise ValueError(f"{op}: epsilon is {epsilon}, expected a finite number, zero or more")
 
-    obstacle = storage.dtype_obstacle("x", x)
-    if width > MAX_WIDTH:
+    obstacle = arguments.shape_obstacle(x=x) or storage.dtype_obstacle("x", x)
+    if not obstacle and width > MAX_WIDTH:
         obstacle = f"x has width {width}, and the kernels take at most {MAX_WIDTH}"
     target = choose(op, implementation, given, obstacle)
     centred = op == "layer_norm"

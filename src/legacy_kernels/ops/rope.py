@@ -17,7 +17,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from legacy_kernels import ffi
-from legacy_kernels.ops import rope_arguments, storage
+from legacy_kernels.ops import arguments, rope_arguments, storage
 from legacy_kernels.ops.calls import differentiable, launch
 from legacy_kernels.ops.compatibility import explicit_sharding
 from legacy_kernels.ops.dispatch import Implementation, choose
@@ -90,8 +90,8 @@ def rotary_embedding(
     """
     q, k, axis = rope_arguments.heads(query, key, seq_axis, interleaved)
     cosines, sines, rows = rope_arguments.angles(q, k, axis, cos, sin, base, seq_offset)
-    obstacle = storage.dtype_obstacle("query", q)
-    if q.shape[-1] > MAX_HEAD_DIM:
+    obstacle = arguments.shape_obstacle(query=q, key=k) or storage.dtype_obstacle("query", q)
+    if not obstacle and q.shape[-1] > MAX_HEAD_DIM:
         obstacle = f"head_dim is {q.shape[-1]}, and the kernels take at most {MAX_HEAD_DIM}"
     target = choose(rope_arguments.OP, implementation, query, obstacle)
 

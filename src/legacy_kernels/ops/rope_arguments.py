@@ -62,21 +62,27 @@ def angles(
         base = _DEFAULT_BASE if base is None else arguments.real_number(OP, "base", base)
         if not 0 < base < math.inf:
             raise ValueError(f"{OP}: base is {base}, expected a finite number above zero")
+        if not isinstance(length, int):
+            return (*rope_tables.computed(base, head_dim, positions), steps)
         if isinstance(offset, int):
             cos, sin = map(jnp.asarray, rope_tables.cached(base, head_dim, offset, length))
         else:
-            cos, sin = rope_tables.computed(base, head_dim, positions)
+            # A traced offset cannot be refused. One at either limit may have been clipped to it.
+            fits = (offset > _POSITIONS.min) & (offset < _POSITIONS.max - length)
+            tables = rope_tables.computed(base, head_dim, positions)
+            cos, sin = (jnp.where(fits[..., None, None], table, jnp.nan) for table in tables)
         # Not `steps` itself, through which a sharded sequence would split the tables too.
         return cos, sin, jnp.asarray(np.arange(length, dtype=np.int32).reshape(steps.shape))
 
     if base is not None:
         raise ValueError(f"{OP}: base is {base!r}, expected None, since tables are given")
     cos, sin = arguments.floating_array(OP, "cos", cos), arguments.floating_array(OP, "sin", sin)
-    if cos.ndim != 2 or cos.shape[1] != head_dim // 2 or len(cos) == 0:
+    if cos.ndim != 2 or cos.shape[1] != head_dim // 2 or cos.shape[0] == 0:
         raise ValueError(f"{OP}: cos has shape {cos.shape}, expected (positions, {head_dim // 2})")
     if sin.shape != cos.shape:
         raise ValueError(f"{OP}: sin has shape {sin.shape}, expected {cos.shape}, that of cos")
-    if isinstance(offset, int) and not 0 <= offset <= len(cos) - length:
+    is_known = all(isinstance(each, int) for each in (offset, length, cos.shape[0]))
+    if is_known and not 0 <= offset <= len(cos) - length:
         raise ValueError(
             f"{OP}: seq_offset is {offset} and the length {length}, expected positions within the "
             f"{len(cos)} rows of cos and sin"
@@ -86,10 +92,15 @@ def angles(
 
 
 def _offset(value: Any, query: Array, key: Array | None, axis: int) -> int | Array:
+    length = query.shape[axis] if isinstance(query.shape[axis], int) else 0
+
+    def require_to_fit(first: int) -> int:
+        if not _POSITIONS.min <= first <= _POSITIONS.max - length:
+            raise ValueError(f"{OP}: seq_offset is {first}, expected positions that fit int32")
+        return first
+
     if _is_integer(value):
-        if not _POSITIONS.min <= int(value) <= _POSITIONS.max - query.shape[axis]:
-            raise ValueError(f"{OP}: seq_offset is {value}, expected positions that fit int32")
-        return int(value)
+        return require_to_fit(int(value))
     if not (hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jnp.integer)):
         found = f"has dtype {value.dtype}" if hasattr(value, "dtype") else f"is {value!r}"
         raise ValueError(f"{OP}: seq_offset {found}, expected an integer or an array of them")
@@ -99,6 +110,9 @@ def _offset(value: Any, query: Array, key: Array | None, axis: int) -> int | Arr
             f"{OP}: seq_offset has shape {value.shape}, expected (), or (batch,) if query and key "
             f"start with a batch axis; query has shape {query.shape}"
         )
+    if not isinstance(value, jax.core.Tracer) and getattr(value, "is_fully_addressable", True):
+        for first in np.ravel(value):
+            require_to_fit(int(first))
     # A cast alone would wrap a far position round into the tables.
     own = np.iinfo(value.dtype)
     limits = max(own.min, _POSITIONS.min), min(own.max, _POSITIONS.max)

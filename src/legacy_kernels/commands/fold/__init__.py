@@ -4,7 +4,7 @@ import argparse
 import importlib.metadata
 import sys
 
-from legacy_kernels.capability import parse_capability
+from legacy_kernels.hardware.capability import parse_capability
 
 SUMMARY = "run colabfold_batch with the fused Evoformer"
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import jax
 
 from legacy_kernels import emulator, registration
-from legacy_kernels.capability import (
+from legacy_kernels.check.backend import NO_GPU, Backend, choose_backends, start_jax_quietly
+from legacy_kernels.hardware.capability import (
     FIRST_PALLAS_CAPABILITY,
     TURING,
     has_tensor_cores,
     parse_capability,
 )
-from legacy_kernels.check.backend import NO_GPU, Backend, choose_backends, start_jax_quietly
 
 _logger = logging.getLogger("legacy_kernels")
 

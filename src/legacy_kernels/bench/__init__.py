@@ -1,1 +1,0 @@
-"""`legacy-kernels bench`: the kernels and their rivals, checked and timed on a GPU."""

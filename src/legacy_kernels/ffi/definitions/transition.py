@@ -1,0 +1,95 @@
+"""The MSA's and the pair's transition (Algorithms 9 and 15)."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+
+from legacy_kernels.ffi.benchmark import Case
+from legacy_kernels.ffi.call import Call
+from legacy_kernels.ffi.formulas import (
+    finished,
+    in_float64,
+    layer_norm,
+    namespace,
+)
+from legacy_kernels.ffi.op import Work, define
+from legacy_kernels.ffi.problem import EPS, Random, flags_label
+
+# Hidden units in each slab of the second weights.
+_SLAB = 64
+
+
+def formula(
+    x: Any,
+    s: Any,
+    o: Any,
+    w1_t: Any,
+    b1: Any,
+    w2_t: Any,
+    b2: Any,
+    keep: Any,
+    *,
+    eps: float,
+    add_input: bool,
+    has_keep: bool,
+) -> Any:
+    """Normalise, and apply two layers with a ReLU between. `w2_t` is in slabs of hidden units."""
+    hidden = namespace(x).maximum(layer_norm(x, s, o, eps=eps) @ w1_t.T + b1, 0)
+    update = hidden @ w2_t.swapaxes(1, 2).reshape(w1_t.shape) + b2
+    return finished(update, x if add_input else None, keep if has_keep else None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Transition:
+    """A norm and a two-layer perceptron. With a residual, the result takes the place of x."""
+
+    kernel: ClassVar[str] = "transition"
+    rows: int
+    width: int
+    hidden: int
+    residual: bool = False
+    keep: bool = False
+
+    def label(self) -> str:
+        shape = f"M={self.rows} C={self.width} H={self.hidden}"
+        return shape + flags_label(residual=self.residual, keep=self.keep)
+
+    def call(self) -> Call:
+        random = Random(self)
+        slabs = (self.hidden // _SLAB, self.width, _SLAB)
+        return transition.bind(
+            *(random.activations(self.rows, self.width), *random.norm_parameters(self.width)),
+            *(random.weights(self.hidden, self.width), random.normal((self.hidden,))),
+            *(random.normal(slabs, max(self.hidden, 1) ** -0.5), random.normal((self.width,))),
+            random.keep(self.rows) if self.keep else None,
+            eps=EPS,
+            add_input=self.residual,
+            in_place=self.residual,
+        ).filled()
+
+
+transition = define(
+    "transition",
+    "x[M,C] s:f32[C] o:f32[C] w1T[H,C] b1[H] w2T[H/64,C,64] b2[C] keep[M]?has_keep",
+    "out[M,C]",
+    attributes={"eps": np.float32, "add_input": bool},
+    alias="x",
+    work=lambda a: Work(4 * a.M * a.C * a.H, a.C, a.M, a.C),
+    reference=in_float64(formula),
+    plain=formula,
+    example=Transition(65, 64, 128, residual=True, keep=True),
+    cases=[
+        *(Transition(43, width, 4 * width) for width in (64, 128, 256)),
+        *(Transition(261, width, 256, residual=True, keep=True) for width in (64, 128, 256)),
+        Transition(5201, 256, 64, residual=True, keep=True),  # enough rows for the tall tile
+    ],
+    full_card_cases=[
+        Transition(181 * 181, 128, 512, residual=True, keep=True),
+        Transition(128 * 184, 256, 1024, residual=True),
+    ],
+    benchmarks=lambda s: [
+        Case("MSA", Transition(s.msa, 256, 1024, residual=True)),
+        Case("pair", Transition(s.pairs, 128, 512, residual=True)),
+    ],
+)
