@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import pytest
-from whole_pass.shapes import Shape
 
 from cost_model import ModelError
 from legacy_kernels import emulator, library_path
 from legacy_kernels.commands.check.model import FUSED_OPS
+from legacy_kernels.ffi.op import Work
 from legacy_kernels.hardware.cards import T4, V100
 from legacy_kernels.plans import Plan
 from whole_pass import tiles
@@ -32,7 +32,7 @@ def test_blocks_per_sm(card, threads, registers, shared_bytes, blocks):
 
 def test_attention_loses_to_all_three_axes_and_the_last_wave():
     plan = Plan("attention", 2 * 4 * 3, 128, 0, tile=(2, 128, 32), step=(32, 16))
-    loss = loss_of(Shape(32, 3, 261, 261, heads=4), plan, multiprocessors=16)
+    loss = loss_of(Work(0, 32, 261, 261, batch=3, heads=4), plan, multiprocessors=16)
     filled = 3 / 4 * 261 / 288 * 261 / 272
     assert (loss.tiles, loss.idle) == (24, 0.25)
     assert (loss.partial, loss.total) == pytest.approx((1 - filled, 1 - filled * 24 / 32))
@@ -40,11 +40,11 @@ def test_attention_loses_to_all_three_axes_and_the_last_wave():
 
 def test_persistent_blocks_take_tiles_in_turn():
     plan = Plan("output_projection", 160, 128, 0, tile=(1, 64, 64), step=(32, 64))
-    loss = loss_of(Shape(64, 1, 64 * 100, 128), plan, multiprocessors=80)
+    loss = loss_of(Work(0, 64, 64 * 100, 128), plan, multiprocessors=80)
     assert (loss.tiles, loss.partial) == (200, 0)
     assert loss.last_wave == pytest.approx(1 / 6)
     with pytest.raises(ModelError, match="160 blocks for 1 tiles"):
-        loss_of(Shape(64, 1, 64, 64), plan, multiprocessors=80)
+        loss_of(Work(0, 64, 64, 64), plan, multiprocessors=80)
 
 
 @pytest.mark.usefixtures("on_the_cpu")

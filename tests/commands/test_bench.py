@@ -139,7 +139,7 @@ def test_each_call_of_a_program_has_its_own_inputs():
 def test_a_contender_leaves_nothing_on_the_device():
     inputs = first_inputs("transition")
     before = len(jax.live_arrays())
-    for name, entrant in OPS["transition"].entrants.items():
+    for name, entrant in ({"ours": contenders.kernel} | contenders.rivals("transition")).items():
         assert measure.attempt(name, entrant, EMULATED, inputs, fake_timer, 4).status == "timed"
         assert len(jax.live_arrays()) <= before
 
@@ -165,9 +165,8 @@ def out_of_memory(backend, call):
 def test_a_rival_that_fails_or_is_wrong_is_not_timed_and_the_run_goes_on(
     tmp_path, monkeypatch, without_matplotlib
 ):
-    rivals = {"greedy": out_of_memory, "sloppy": wrong_last_row}
-    entry = dataclasses.replace(OPS["layer_norm"], rivals=rivals)
-    monkeypatch.setitem(OPS, "layer_norm", entry)
+    rivals = contenders.rivals("layer_norm") | {"greedy": out_of_memory, "sloppy": wrong_last_row}
+    monkeypatch.setattr(contenders, "rivals", lambda _: rivals)
     passed, document = benchmark(tmp_path, ["layer_norm"])
     expected = {"ours": "timed", "XLA": "timed", "greedy": "failed", "sloppy": "wrong"}
     assert [statuses(result) for result in document["results"]] == [expected] * 2
@@ -176,8 +175,7 @@ def test_a_rival_that_fails_or_is_wrong_is_not_timed_and_the_run_goes_on(
 
 
 def test_a_wrong_kernel_fails_the_run(tmp_path, monkeypatch, without_matplotlib):
-    entry = dataclasses.replace(OPS["layer_norm"], ours=wrong_last_row)
-    monkeypatch.setitem(OPS, "layer_norm", entry)
+    monkeypatch.setattr(contenders, "kernel", wrong_last_row)
     assert not benchmark(tmp_path, ["layer_norm"])[0]
 
 

@@ -227,7 +227,7 @@ def test_library_changed(site):
     write(site, {library: "version https://git-lfs"})
     trap = only_trap()
     assert (trap["code"], trap["blocking"]) == ("damaged", False)
-    assert "not a 64-bit ELF file" in trap["problem"]
+    assert "is cut short or corrupt" in trap["problem"]
     assert library in trap["problem"]
 
 

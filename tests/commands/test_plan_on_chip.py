@@ -25,15 +25,15 @@ EACH_JOB = pytest.mark.parametrize(
 
 def calls_of_a_full_msa(job):
     """`opm_outer` lies in a branch that only a shallow MSA takes."""
-    return {call: count * (call.op != "opm_outer") for call, count in traced.calls_of(job).items()}
+    return {call: n * (call.kernel != "opm_outer") for call, n in traced.calls_of(job).items()}
 
 
 def signature(call):
-    buffers = [(each.shape, str(each.dtype)) for each in (*call.operands, *call.results)]
+    buffers = [(each.shape, str(each.dtype)) for each in (*call.operands.values(), *call.results)]
     attributes = [
-        (name, type(value), f"{float(value):.6g}") for name, value in dict(call.attributes).items()
+        (name, type(value), f"{float(value):.6g}") for name, value in call.attributes.items()
     ]
-    return call.op, tuple(buffers), frozenset(attributes), tuple(dict(call.aliases).items())
+    return call.kernel, tuple(buffers), frozenset(attributes), tuple(call.aliases.items())
 
 
 @EACH_JOB
@@ -50,9 +50,8 @@ def test_the_calls_are_those_traced_from_the_real_model(job):
 def test_the_kernels_are_the_launchers_choice_for_the_traced_calls(job, card, cc):
     expected, found = collections.Counter(), collections.Counter()
     for call, count in calls_of_a_full_msa(job).items():
-        arguments = call.operands, call.results, dict(call.attributes), dict(call.aliases)
-        (each,) = plans.for_call(call.op, cc, *arguments)
-        expected[call.op, each.function, each.tile, each.threads, each.shared_bytes] += count
+        (each,) = call.plans(cc)
+        expected[call.kernel, each.function, each.tile, each.threads, each.shared_bytes] += count
     for each in plan(card, **vars(job)).kernels:
         found[each.op, each.function, each.tile, each.threads, each.shared_bytes] += each.launches
         assert each.fits

@@ -39,6 +39,9 @@ class Shaped:
     def of(cls, array: Any) -> "Shaped":
         return cls(tuple(array.shape), np.dtype(array.dtype))
 
+    def update(self, **changes: Any) -> "Shaped":
+        return dataclasses.replace(self, **changes)
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

@@ -78,7 +78,7 @@ def attention(
         bias = arguments.with_rank_of(_OP, "bias", bias, logits, _LOGIT_AXES)
     if mask is not None:
         if hasattr(mask, "dtype") and jnp.issubdtype(mask.dtype, jnp.floating):
-            mask, q = _from_floating(mask, q)
+            mask, v = _from_floating(mask, v)
         mask = arguments.boolean(_OP, "mask", mask)
         mask = arguments.with_rank_of(_OP, "mask", mask, logits, _LOGIT_AXES)
     if module is not None:
@@ -165,15 +165,15 @@ def _checked_scale(scale: Any) -> float | Array:
     raise ValueError(f"{_OP}: scale is {scale!r}, expected one finite number")
 
 
-def _from_floating(mask: Any, q: Array) -> tuple[Array, Array]:
+def _from_floating(mask: Any, v: Array) -> tuple[Array, Array]:
     """A negative entry means that the mask is an additive one, which would be read inside out."""
     if isinstance(mask, jax.core.Tracer):
-        return mask > 0, q * jax.lax.sqrt(1 - 2 * (mask < 0).any().astype(q.dtype))  # 1 or NaN
+        return mask > 0, v * jax.lax.sqrt(1 - 2 * (mask < 0).any().astype(v.dtype))  # 1 or NaN
     if (least := np.min(np.asarray(mask, np.float32), initial=0)) < 0:
         raise ValueError(
             f"{_OP}: mask holds {least}, expected 0 or more; an additive one is a bias"
         )
-    return jnp.asarray(mask) > 0, q
+    return jnp.asarray(mask) > 0, v
 
 
 def _depends_on_query(mask: Array | None) -> bool:

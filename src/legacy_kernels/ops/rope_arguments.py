@@ -68,7 +68,7 @@ def angles(
             cos, sin = map(jnp.asarray, rope_tables.cached(base, head_dim, offset, length))
         else:
             # A traced offset cannot be refused. One at either limit may have been clipped to it.
-            fits = (offset > _POSITIONS.min) & (offset < _POSITIONS.max - length)
+            fits = (offset > _POSITIONS.min) & (offset <= _POSITIONS.max - max(length - 1, 1))
             tables = rope_tables.computed(base, head_dim, positions)
             cos, sin = (jnp.where(fits[..., None, None], table, jnp.nan) for table in tables)
         # Not `steps` itself, through which a sharded sequence would split the tables too.
@@ -95,7 +95,7 @@ def _offset(value: Any, query: Array, key: Array | None, axis: int) -> int | Arr
     length = query.shape[axis] if isinstance(query.shape[axis], int) else 0
 
     def require_to_fit(first: int) -> int:
-        if not _POSITIONS.min <= first <= _POSITIONS.max - length:
+        if not _POSITIONS.min <= first <= _POSITIONS.max - max(length - 1, 1):
             raise ValueError(f"{OP}: seq_offset is {first}, expected positions that fit int32")
         return first
 

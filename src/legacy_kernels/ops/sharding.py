@@ -137,7 +137,8 @@ def _partitioned(
 
     results = jax.eval_shape(function, *shapes_of(operands))
     rule = _shardy_rule([*operands, *results], [*operand_axes, *result_axes], len(operands))
-    call = custom_partitioning(lambda *operands: function(*operands))
+    # It takes no function with constants, which `ensure_compile_time_eval` makes and `jit` hides.
+    call = custom_partitioning(lambda *operands: jax.jit(function)(*operands))
     # Shardy reads the rule, and GSPMD calls `infer`.
     call.def_partition(partition, infer, sharding_rule=rule)
     return list(call(*operands))

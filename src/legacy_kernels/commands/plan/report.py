@@ -88,7 +88,9 @@ def plan(
     memory_bytes = None if memory is None else _memory_bytes(memory)
     card = gpus.present() if gpu is None else gpus.named(gpu)
     in_pool = job.client == "newer" and memory_bytes is None
-    usable = round(_DEFAULT_POOL * card.memory_bytes) if in_pool else card.memory_bytes
+    # CUDA's own memory, which the total includes, lies outside the pool.
+    pool_bytes = round(_DEFAULT_POOL * card.memory_bytes) + RUNTIME_BYTES
+    usable = pool_bytes if in_pool else card.memory_bytes
     card = dataclasses.replace(card, memory_bytes=memory_bytes or usable)
 
     ours, plain = (footprint(job, card.memory_bytes, models, kernels=k) for k in (True, False))
