@@ -1,8 +1,8 @@
 """Model the cost of the built kernels from their disassembly. Needs no GPU.
 
-Exits with 1 if a kernel spills, misses its target or is not under the incumbent's bound, and with
-2 if the model cannot be applied. $CUOBJDUMP names the cuobjdump to use; the default is the
-build's own.
+Exits with 1 if a kernel spills, misses its target or the limit on its code, or is not under PyPI's
+bound, and with 2 if the model cannot be applied. $CUOBJDUMP names the cuobjdump to use; the default
+is the build's own.
 """
 
 import argparse
@@ -13,15 +13,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cost_model import ModelError
+from cost_model.blocks import MOST_CODE_BYTES, block_cost
 from cost_model.cuobjdump import read_code, read_usage
 from cost_model.estimate import Estimate, estimate
 from cost_model.ops import CASES, TARGETS, WORK_PER_FIGURE, Case
 from cost_model.report import Row, format_detail, format_table, summed
 
 CAPABILITIES = (70, 75)
+_WIDEST_FOLDING_HEAD = 32
 
 
-def find_library(kernel: str, cc: int, kernels_dir: Path | None) -> Path:
+def find_library(cc: int, kernels_dir: Path | None) -> Path:
     if kernels_dir is not None:
         library = kernels_dir / f"sm{cc}" / "liblegacy_kernels.so"
         if not library.is_file():
@@ -30,19 +32,20 @@ def find_library(kernel: str, cc: int, kernels_dir: Path | None) -> Path:
     try:
         import legacy_kernels
 
-        return Path(legacy_kernels.library_path(kernel, cc))
+        return Path(legacy_kernels.library_path("attention", cc))
     except (ImportError, FileNotFoundError) as error:
         raise ModelError(f"{error}; install the package or pass --kernels") from error
 
 
 def cost_case(case: Case, cc: int, kernels_dir: Path | None) -> tuple[Row, Estimate]:
-    library = find_library(case.kernel, cc, kernels_dir)
+    library = find_library(cc, kernels_dir)
     usage = read_usage(library, cc)
     try:
         function = case.find_function(usage)
         result = estimate(read_code(library, cc, function), case.scope, cc)
     except ModelError as error:
         raise ModelError(f"{case.op} {case.size} on sm_{cc}: {error}") from error
+    is_attention = case.template == "AttentionKernel"
     row = Row(
         op=case.op,
         size=case.size,
@@ -59,6 +62,7 @@ def cost_case(case: Case, cc: int, kernels_dir: Path | None) -> tuple[Row, Estim
         incumbent_cycles=case.incumbent.get(cc),
         floor_cycles=case.floor,
         target_cycles=TARGETS.get((case.op, case.size), (None, None))[CAPABILITIES.index(cc)],
+        code_bytes=block_cost(result.flow, 1, cc).code_bytes if is_attention else None,
     )
     return row, result
 
@@ -77,10 +81,16 @@ def missed_bounds(rows: Iterable[Row]) -> Iterator[str]:
         if row.incumbent_cycles is not None and row.cycles >= row.incumbent_cycles:
             yield (
                 f"{row.name} needs {row.cycles:.2f} cycles, "
-                f"which is not under the incumbent's {row.incumbent_cycles:.2f}"
+                f"which is not under PyPI's {row.incumbent_cycles:.2f}"
             )
         elif row.target_cycles is not None and row.cycles > row.target_cycles:
             yield f"{row.name} needs {row.cycles:.2f} cycles; its target is {row.target_cycles}"
+        if (
+            row.cc == 75
+            and row.size <= _WIDEST_FOLDING_HEAD
+            and (row.code_bytes or 0) > MOST_CODE_BYTES
+        ):
+            yield f"{row.name} runs through {row.code_bytes} bytes; its limit is {MOST_CODE_BYTES}"
 
 
 def spills(rows: Iterable[Row]) -> Iterator[str]:
@@ -113,6 +123,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "--tiles", action="store_true", help="print what a fold's calls lose to their tiles"
     )
     output.add_argument(
+        "--lengths", action="store_true", help="cost attention's whole blocks at common lengths"
+    )
+    output.add_argument(
         "--explain",
         nargs=3,
         metavar=("OP", "SIZE", "CC"),
@@ -127,12 +140,18 @@ def run(arguments: argparse.Namespace) -> int:
         print(explain(op, size, cc, arguments.kernels))
         return 0
 
+    libraries = {cc: find_library(cc, arguments.kernels) for cc in CAPABILITIES}
     if arguments.tiles:
         from whole_pass.tiles import format_tile_losses  # Which needs the package and the client.
 
-        libraries = {cc: find_library("attention", cc, arguments.kernels) for cc in CAPABILITIES}
         print(format_tile_losses(libraries))
         return 0
+    if arguments.lengths:
+        from cost_model.lengths import MOST_IDLE, format_lengths  # Which needs the package.
+
+        report, idle = format_lengths(libraries)
+        print(report)
+        return int(idle > MOST_IDLE)
 
     calls = dict.fromkeys((c.op, c.size) for c in CASES if c.is_headline or arguments.all)
     rows = [cost_call(*call, cc, arguments.kernels) for call in calls for cc in CAPABILITIES]

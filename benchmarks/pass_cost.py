@@ -23,10 +23,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", choices=("t4", "v100-16gb"), default="t4")
     parser.add_argument("--targets", action="store_true", help="cost every case that has a target")
-    parser.add_argument("--sustained", action="store_true", help="at estimated sustained rates")
     one = parser.add_argument_group("one pass, by module")
     one.add_argument("--route", choices=get_args(program.Route), default="accelerated")
     one.add_argument("--pypi", action="store_true", help="charge the kernels PyPI 0.7.0's bounds")
+    one.add_argument("--sustained", action="store_true", help="at estimated sustained rates")
     one.add_argument("--model", choices=DEFAULT_DEPTHS, default="monomer")
     one.add_argument("--length", type=int, default=512)
     one.add_argument("--depths", type=int, nargs=2, metavar=("MSA", "EXTRA"), help="rows of each")
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
         print(report.format_breakdown(report.Pass(job, gpu, *settings)))
         return 0
     missed = False
-    for ratio in targets.ratios(gpu, sustained=options.sustained):
+    for ratio in targets.ratios(gpu):
         target = f"at least {ratio.least}" if ratio.least else ""
         target += f"at most {ratio.most}" if math.isfinite(ratio.most) else ""
         figures = f"{ratio.numerator:7.3f} / {ratio.denominator:6.3f} = {ratio.value:.2f}"

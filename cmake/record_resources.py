@@ -15,7 +15,7 @@ _USAGE = re.compile(r"Function (\S+):\s+REG:(\d+) STACK:(\d+) SHARED:(\d+) LOCAL
 _ENTRY = re.compile(r"void lk::kernel_entry<(.+?) ?>\(\1::Params\)")
 
 
-def resources(library: Path, cuobjdump: Path, demangler: Path) -> dict[str, dict[str, int]]:
+def resources(library: Path, cuobjdump: Path, demangler: Path) -> dict[str, dict[str, object]]:
     """Return each kernel's figures by its C++ type."""
     usage = _USAGE.findall(subprocess.check_output([cuobjdump, "-res-usage", library], text=True))
     if not usage:
@@ -23,7 +23,7 @@ def resources(library: Path, cuobjdump: Path, demangler: Path) -> dict[str, dict
     names = "\n".join(name for name, *_ in usage)
     signatures = subprocess.check_output([demangler], input=names, text=True).splitlines()
     record = {}
-    for signature, (_, *figures) in zip(signatures, usage, strict=True):
+    for signature, (symbol, *figures) in zip(signatures, usage, strict=True):
         if not (entry := _ENTRY.fullmatch(signature)):
             sys.exit(f"error: {library} has a kernel that is no lk::kernel_entry: {signature}")
         registers, stack, shared, local = map(int, figures)
@@ -31,6 +31,7 @@ def resources(library: Path, cuobjdump: Path, demangler: Path) -> dict[str, dict
             "registers": registers,
             "static_shared_bytes": shared,
             "stack_bytes": stack + local,
+            "symbol": symbol,
         }
     return dict(sorted(record.items()))
 

@@ -13,15 +13,20 @@ set(LK_KERNEL_SOURCES
     norm/layer_norm.cu
     norm/norm.cu
     norm/norm_backward.cu
+    projection/column_summary.cu
+    projection/gated_output.cu
     projection/gated_projection.cu
     projection/gated_unit.cu
     projection/ln_gated_projection.cu
+    projection/ln_linear.cu
     projection/ln_projection.cu
+    projection/outer_finish.cu
     projection/outer_product.cu
     projection/outer_update.cu
     projection/output_projection.cu
     projection/transition.cu
     projection/trimul_epilogue.cu
+    projection/trimul_update.cu
     rope/rope.cu)
 
 # Argument checks, which the CUDA libraries and the emulator share.
@@ -30,6 +35,7 @@ set(LK_HANDLER_SOURCES
     ffi/checks/attention.cc
     ffi/checks/attention_backward.cc
     ffi/checks/dot_product_attention.cc
+    ffi/checks/evoformer.cc
     ffi/checks/fused_projection.cc
     ffi/checks/gated_projection.cc
     ffi/checks/gated_unit.cc

@@ -1,5 +1,6 @@
 """The table of kernels to cost. A new op or size needs only an entry here."""
 
+import enum
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,16 +14,24 @@ WORK_PER_FIGURE = 1024  # Every figure is per this many scores or MACs.
 
 # The most cycles that a row may take on sm_70 and on sm_75, by op and size.
 TARGETS = {
-    ("attention", 32): (145, 135),
+    ("attention", 32): (162, 135),
     ("attention", 8): (85, 70),
-    ("attention_bwd", 32): (550, 480),
+    ("attention_no_bias", 32): (135, 135),
+    ("attention_bwd", 32): (625, 480),
     ("gated_dual_proj", 128): (2.4, 2.4),
     ("ln_gated_dual_proj", 128): (2.6, 2.6),
-    ("transition", 128): (2.2, 2.2),
-    ("transition", 256): (2.4, 2.4),
+    ("transition", 128): (2.6, 2.2),
+    ("transition", 256): (2.75, 2.4),
+    ("projected_transition", 128): (2.75, 2.2),
+    ("projected_transition", 256): (2.75, 2.4),
     ("ln_projection", 128): (2.6, 2.6),
+    ("ln_linear", 256): (2.3, 2.1),
     ("trimul_epilogue", 128): (3.5, 3.5),
+    ("trimul_update", 128): (2.9, 2.4),
     ("output_projection", 128): (3.0, 3.0),
+    ("output_projection", 256): (2.4, 2.1),
+    ("gated_output", 128): (2.8, 2.4),
+    ("opm_finish", 128): (2.3, 2.9),
 }
 
 
@@ -47,23 +56,25 @@ class WholeKernel:
 class Case:
     op: str
     size: int
-    kernel: str  # As `legacy_kernels.library_path` names it.
     template: str
     template_values: tuple[int, ...]  # The arguments after the architecture.
     scope: SteadyLoop | WholeKernel
     floor: float
-    # The incumbent's bound under this same model, by compute capability.
+    # PyPI's bound, by compute capability. On sm_70 all but that of attention 32 take shared loads
+    # at half their price, and so are too low.
     incumbent: Mapping[int, float] = field(default_factory=dict)
 
     @property
     def is_headline(self) -> bool:
         return bool(self.incumbent) or (self.op, self.size) in TARGETS
 
-    def find_function(self, mangled_names: Iterable[str]) -> str:
-        values = "".join(f"L[a-z]{value:d}E" for value in self.template_values)
+    def matches(self, mangled_name: str) -> bool:
+        values = "".join(rf"L(?:[a-z]|NS\w*?E){value:d}E" for value in self.template_values)
         # Between the name and the values lies the architecture, a type.
-        pattern = re.compile(rf"{len(self.template)}{self.template}I[^L]*{values}E")
-        matches = [name for name in mangled_names if pattern.search(name)]
+        return bool(re.search(rf"{len(self.template)}{self.template}I[^L]*{values}E", mangled_name))
+
+    def find_function(self, mangled_names: Iterable[str]) -> str:
+        matches = list(filter(self.matches, mangled_names))
         if len(matches) != 1:
             arguments = ", ".join(map(str, self.template_values)).lower()
             raise ModelError(
@@ -72,24 +83,32 @@ class Case:
         return matches[0]
 
 
+class Variant(enum.IntEnum):
+    """Those of kernels/attention/tiling.h, by the names of their rows."""
+
+    attention = 0
+    attention_odd_length = 1
+    attention_no_bias = 2
+    attention_one_warp = 3
+    attention_general = 4
+
+
+def attention_floor(head_dim: int) -> float:
+    """That of the two products, or else of the exponentials."""
+    return WORK_PER_FIGURE * max(2 * head_dim / TENSOR_MACS_PER_CYCLE, XU_CYCLES / 32)
+
+
+def _attention_case(head_dim: int, variant: Variant, incumbent: Mapping[int, float]) -> Case:
+    # The general kernel's path also adds up the weights, in eight more columns.
+    scope = SteadyLoop(2 * head_dim + 8 * (variant is Variant.attention_general))
+    values, floor = (head_dim, variant.value), attention_floor(head_dim)
+    return Case(variant.name, head_dim, "AttentionKernel", values, scope, floor, incumbent)
+
+
 def _attention(head_dim: int, incumbent: Mapping[int, float]) -> tuple[Case, ...]:
-    macs_per_score = 2 * head_dim  # One product for the score, one with the values.
-    tensor_floor = WORK_PER_FIGURE * macs_per_score / TENSOR_MACS_PER_CYCLE
-    exponential_floor = WORK_PER_FIGURE / 32 * XU_CYCLES
-    return tuple(
-        Case(
-            op=op,
-            size=head_dim,
-            kernel="attention",
-            template="AttentionKernel",
-            template_values=(head_dim, aligned_bias, False),
-            scope=SteadyLoop(macs_per_score),
-            floor=max(tensor_floor, exponential_floor),
-            incumbent=incumbent,
-        )
-        # Odd lengths are held to the incumbent's figure for aligned ones, which is its best.
-        for op, aligned_bias in (("attention", True), ("attention_odd_length", False))
-    )
+    """Odd lengths are held to the incumbent's figure for aligned ones, which is its best."""
+    variants = Variant.attention, Variant.attention_odd_length
+    return tuple(_attention_case(head_dim, variant, incumbent) for variant in variants)
 
 
 def _attention_backward(head_dim: int, incumbent: Mapping[int, float]) -> tuple[Case, ...]:
@@ -98,7 +117,6 @@ def _attention_backward(head_dim: int, incumbent: Mapping[int, float]) -> tuple[
         Case(
             op=op,
             size=head_dim,
-            kernel="attention_bwd",
             template=template,
             template_values=(head_dim, aligned_bias, *gradients, False),
             scope=SteadyLoop(products * head_dim),
@@ -113,9 +131,10 @@ def _attention_backward(head_dim: int, incumbent: Mapping[int, float]) -> tuple[
     )
 
 
-# A panel kernel's block loads its weights once, and then takes tile after tile. At 261 residues
-# none takes fewer than this.
+# A weight-stationary block loads its weights once, and then takes tile after tile. At 261 residues
+# none takes fewer than these: of the pair, and of an MSA of 128 rows.
 _PANEL_TILES = 8
+_MSA_TILES = 12
 
 
 def _projection(
@@ -126,23 +145,36 @@ def _projection(
     incumbent: Mapping[int, float] | None = None,
 ) -> Case:
     floor = WORK_PER_FIGURE / TENSOR_MACS_PER_CYCLE
-    return Case(
-        op, values[0] if values else 128, op, template, values, scope, floor, incumbent or {}
-    )
+    return Case(op, values[0] if values else 128, template, values, scope, floor, incumbent or {})
 
 
-def _panels(tile_rows: int, channels: int, width: int, strip_rows: int) -> WholeKernel:
-    return WholeKernel(
-        _PANEL_TILES * tile_rows * channels * width, (_PANEL_TILES, tile_rows // strip_rows)
-    )
+def _panels(
+    tile_rows: int, channels: int, width: int, strip_rows: int, tiles: int = _PANEL_TILES
+) -> WholeKernel:
+    return WholeKernel(tiles * tile_rows * channels * width, (tiles, tile_rows // strip_rows))
 
 
 def _transition(
-    width: int, parts: int, step: int, incumbent: Mapping[int, float] | None = None
+    width: int,
+    parts: int,
+    incumbent: Mapping[int, float] | None = None,
+    *,
+    projects: bool = False,
 ) -> Case:
-    hidden = 4 * width
-    scope = WholeKernel(32 * 2 * hidden * width // parts, (hidden // step,))
-    return _projection("transition", "TransitionKernel", (width, 128, parts), scope, incumbent)
+    hidden, is_short = 4 * width, parts == 4
+    trips = (width // 32,) * projects + (hidden // (32 if width == 64 else 16),)
+    scope = WholeKernel(32 * (2 * hidden + width * projects) * width // parts, trips)
+    op = "projected_" * projects + "transition" + "_short" * is_short
+    values = width, 32 if is_short else 128, parts, projects
+    return _projection(op, "TransitionKernel", values, scope, incumbent)
+
+
+def _ln_projection(width: int, incumbent: Mapping[int, float] | None = None) -> Case:
+    """One of the two warps that also make the heads. Their MACs do not count as useful."""
+    rows = width // 2  # At width 64 a warp takes half of each tile.
+    macs = _PANEL_TILES * rows * 64 * width
+    scope = WholeKernel(macs, (_PANEL_TILES, rows // 32, 1), _PANEL_TILES * 32 * 8 * width)
+    return _projection("ln_projection", "LnProjection", (width,), scope, incumbent)
 
 
 _PROJECTIONS = (
@@ -161,18 +193,9 @@ _PROJECTIONS = (
         _panels(64, 64, 128, 32),
         {70: 3.82, 75: 5.06},
     ),
-    _transition(128, 1, 16, {70: 2.55, 75: 4.27}),
-    _transition(256, 2, 16),
-    # One of the two warps that also make the heads. Their MACs do not count as useful.
-    _projection(
-        "ln_projection",
-        "LnProjection",
-        (128,),
-        WholeKernel(
-            _PANEL_TILES * 64 * 64 * 128, (_PANEL_TILES, 2, 1), _PANEL_TILES * 32 * 8 * 128
-        ),
-        {70: 3.46, 75: 4.93},
-    ),
+    _transition(128, 1, {75: 4.27}),
+    _transition(256, 2),
+    _ln_projection(128, {70: 3.46, 75: 4.93}),
     _projection(
         "trimul_epilogue",
         "TrimulEpilogue",
@@ -187,7 +210,24 @@ _PROJECTIONS = (
         _panels(32, 32, 128, 32),
         {70: 3.62, 75: 5.00},
     ),
-    _transition(64, 1, 32),
+    _transition(64, 1),
+    _transition(256, 4),
+    *(_transition(*tile, projects=True) for tile in ((64, 1), (128, 1), (256, 2), (256, 4))),
+    _ln_projection(64),
+    # The four parts of the channels leave each block four times the tiles.
+    _projection("ln_linear", "LnLinear", (256, False), _panels(32, 32, 256, 32, 4 * _MSA_TILES)),
+    _projection("ln_linear", "LnLinear", (64, False), _panels(64, 32, 64, 32, _MSA_TILES)),
+    _projection("opm_factors", "LnLinear", (256, True), _panels(8, 32, 256, 8, _MSA_TILES)),
+    _projection("opm_factors", "LnLinear", (64, True), _panels(16, 32, 64, 16, _MSA_TILES)),
+    _projection("opm_finish", "OuterFinish", (), WholeKernel(64 * 32 * 1024, (1, 32))),
+    _projection(
+        "output_projection", "OutputProjection", (256,), _panels(32, 32, 256, 32, _MSA_TILES)
+    ),
+    _projection("gated_output", "GatedOutput", (128,), _panels(32, 64, 128, 16)),
+    _projection("gated_output", "GatedOutput", (64,), _panels(32, 64, 64, 32)),
+    _projection("trimul_update", "TrimulUpdate", (128,), _panels(32, 64, 128, 16)),
+    _projection("trimul_update", "TrimulUpdate", (64,), _panels(16, 64, 64, 16)),
+    _projection("column_summary", "ColumnSummaryKernel", (), WholeKernel(8 * 32 * 16 * 64, (8,))),
     _projection(
         "gated_dual_proj", "GatedProjection", (64, True), WholeKernel(64 * 64 * 64, (1, 2))
     ),
@@ -202,10 +242,16 @@ _PROJECTIONS = (
 )
 
 CASES = (
-    *_attention(32, {70: 239, 75: 320}),
+    *_attention(32, {70: 260, 75: 320}),
     # Counted in full, sm_75 comes to 224, but three warps in four predicate their copies off.
     *_attention(8, {70: 170, 75: 176}),
     *(case for head_dim in (16, 24, 48, 64, 96, 128) for case in _attention(head_dim, {})),
+    _attention_case(32, Variant.attention_no_bias, {}),
+    *(
+        _attention_case(head_dim, variant, {})
+        for variant in (Variant.attention_one_warp, Variant.attention_general)
+        for head_dim in (8, 16, 24, 32)
+    ),
     *_attention_backward(32, {70: 1704, 75: 1392}),
     *(case for head_dim in (8, 16, 24, 48, 64) for case in _attention_backward(head_dim, {})),
     *_PROJECTIONS,

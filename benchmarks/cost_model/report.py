@@ -15,7 +15,7 @@ Every figure is modelled from the disassembly; none is measured. A bound is the 
 that the busiest resource needs on the steady-state path. It ignores latency, occupancy, bank
 conflicts, memory traffic and partial tiles, so a ratio of bounds is not a speed-up. An op of
 several kernels has the sum of their bounds, and the most registers that any of them takes.
-The incumbent is {INCUMBENT} under the same model, at aligned lengths."""
+PyPI is {INCUMBENT} under the same model, at aligned lengths."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Row:
     incumbent_cycles: float | None
     floor_cycles: float
     target_cycles: float | None = None
+    code_bytes: int | None = None  # That one block of attention runs through.
     kernels: tuple["Row", ...] = ()  # If the row is a sum of several, each one's own.
 
     @property
@@ -64,7 +65,7 @@ def summed(kernels: Sequence[Row]) -> Row:
 
 
 def format_table(rows: Sequence[Row]) -> str:
-    headings = "op size arch per bound limit instructions registers spills incumbent target floor"
+    headings = "op size arch per bound limit instructions registers spills code PyPI target floor"
     lines = [
         [
             row.op,
@@ -76,13 +77,14 @@ def format_table(rows: Sequence[Row]) -> str:
             _figure(row.instructions),
             str(row.registers),
             f"{row.spill_bytes} B",
+            "-" if row.code_bytes is None else f"{row.code_bytes / 1024:.1f} KB",
             "-" if row.incumbent_cycles is None else _figure(row.incumbent_cycles),
             "-" if row.target_cycles is None else _figure(row.target_cycles),
             _figure(row.floor_cycles),
         ]
         for row in rows
     ]
-    return f"{_columns([headings.split(), *lines], '<><<><>>>>>>')}\n\n{_CAVEAT}"
+    return f"{_columns([headings.split(), *lines], '<><<><>>>>>>>')}\n\n{_CAVEAT}"
 
 
 def format_detail(row: Row, estimate: Estimate) -> str:

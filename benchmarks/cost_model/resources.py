@@ -72,9 +72,12 @@ def instruction_cycles(instruction: Instruction, cc: int) -> dict[str, float]:
     elif opcode in _FIXED_COSTS:
         resource, cost = _FIXED_COSTS[opcode]
         cycles[resource] = cost
+        if resource == "fp16" and cc == 70:  # Volta dispatches both through one port.
+            cycles["tensor"] = cost
     elif opcode in _MEMORY:
-        # At best, pairs of lanes read one shared address and get it by broadcast.
-        bits = access_bits(instruction) // (2 if opcode == "LDS" else 1)
+        # At best, pairs of lanes read one shared address and get it by broadcast. Volta grants that
+        # only to lanes 1 or 2 apart, and those of its MMA's operands lie 4 apart.
+        bits = access_bits(instruction) // (2 if opcode == "LDS" and cc > 70 else 1)
         cycles["lsu"] = _WARP_LANES * max(bits, 32) / 8 / LSU_BYTES_PER_CYCLE[cc]
     elif opcode not in _ISSUE_ONLY and not opcode.startswith("U"):
         raise ModelError(f"the cost table has no entry for {instruction.mnemonic}")

@@ -2,20 +2,16 @@
 
 import collections
 import dataclasses
-import functools
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-import numpy as np
-
-from cost import cost_call
 from cost_model import ModelError
-from cost_model.ops import CASES, WORK_PER_FIGURE
 from cost_model.resources import TENSOR_MACS_PER_CYCLE
 from legacy_kernels import ffi
 from whole_pass.calls import Call, op_named
 from whole_pass.hlo import Array, Computations, Instruction
+from whole_pass.kernels import Cycles
 
 LANES, EXPONENTIALS = 64, 16  # of one SM in one cycle
 
@@ -24,10 +20,6 @@ _SLICES = {"slice", "dynamic-slice", "gather"}
 _SPREADS = {"broadcast", "concatenate", "pad"} | _SLICES
 _MOVES = FREE | _SPREADS | {"copy", "transpose", "reshape", "iota", "dynamic-update-slice"}
 _SLOW = {"exponential", "log", "tanh", "logistic", "divide", "sqrt", "rsqrt", "power", "atan2"}
-_ALIGNED_KEYS = 8
-
-# From an op and a size, as cost.py names them, to SM cycles per 1,024 scores or multiply-adds.
-Bounds = Callable[[str, int], float]
 
 
 @dataclasses.dataclass
@@ -37,46 +29,43 @@ class Launch:
     cycles: float = 0
 
 
-@functools.cache
-def our_bound(cc: int, op: str, size: int) -> float:
-    """Count it from the installed machine code. A size with no row takes the nearest one's."""
-    sizes = [case.size for case in CASES if case.op == op]
-    return cost_call(op, min(sizes, key=lambda each: abs(each - size)), cc, None).cycles
-
-
-def pypi_bound(cc: int, op: str, size: int) -> float:
-    """Interpolate between the sizes that were counted, and beyond them take the nearest."""
-    known = sorted((c.size, c.incumbent[cc]) for c in CASES if c.op == op and c.incumbent)
-    if not known:
-        return WORK_PER_FIGURE / TENSOR_MACS_PER_CYCLE
-    return float(np.interp(size, *np.transpose(known)))
-
-
-def launch_of(instruction: Instruction, computations: Computations, bounds: Bounds) -> Launch:
+def launches_of(
+    instruction: Instruction, computations: Computations, cycles: Cycles
+) -> list[Launch]:
     operands = [array for operand in instruction.operands for array in operand.results]
     target = instruction.field(r'custom_call_target="(.*?)"')
     if instruction.code == "fusion":
-        return _fusion(computations[instruction.field(r"calls=%([\w.-]+)")])
+        return [_fusion(computations[instruction.field(r"calls=%([\w.-]+)")])]
     if target.startswith("__cublas"):
-        return _gemm(instruction)
-    moved = _whole([*operands, *instruction.results])
+        return [_gemm(instruction)]
     if op := op_named(target):
         names = (each.name for each in ffi.OPS[op].operands)
-        # No fold makes a causal call.
-        call = Call(op, dict(zip(names, operands, strict=False)), [], {"is_causal": False})
-        return Launch(op, moved, _kernel_cycles(call, bounds))
+        call = Call(op, dict(zip(names, operands, strict=False)), instruction.results, {})
+        first, *later = cycles(call)
+        return [Launch(op, _moved_by(call), first)] + [
+            Launch(op, _keys_and_values(call), each) for each in later
+        ]
     if target and not re.match(r"__cub|cu[a-z]+_|xla\.gpu", target):
         raise ModelError(f"the cost of a call to {target} is unknown")
-    return Launch("copy" if instruction.code == "copy" else "other", moved)
+    moved = _whole([*operands, *instruction.results])
+    return [Launch("copy" if instruction.code == "copy" else "other", moved)]
 
 
-def _kernel_cycles(call: Call, bounds: Bounds) -> float:
-    work = call.work
-    figures = call.op.uses_tensor_cores * work.flops / 2 / WORK_PER_FIGURE
-    if not work.heads:
-        return figures and figures * bounds(call.kernel, work.size)
-    row = "attention_odd_length" if work.columns % _ALIGNED_KEYS else "attention"
-    return figures / (2 * work.size) * bounds(row, work.size)
+def _moved_by(call: Call) -> list[tuple[float, int]]:
+    if call.kernel != "opm_finish":
+        return _whole([*call.operands.values(), *call.results])
+    # It touches one strip of the arrays that are shaped like the pair.
+    outer, weights, _, _, *like_pair = call.operands.values()
+    share = outer.shape[0] / call.results[0].shape[0]
+    strips = [(share * each.bytes, each.bytes) for each in (*like_pair, *call.results)]
+    return _whole([outer, weights]) + strips
+
+
+def _keys_and_values(call: Call) -> list[tuple[float, int]]:
+    """Attention's launch for the leftover queries reads them again."""
+    if (packed := call.operands.get("p")) is None:
+        return _whole([call.operands["k"], call.operands["v"]])
+    return [(packed.bytes * 2 / packed.shape[2], packed.bytes)]
 
 
 def _gemm(instruction: Instruction) -> Launch:

@@ -17,6 +17,7 @@ from whole_pass.calls import Call, count_calls
 @dataclasses.dataclass(frozen=True)
 class Compiled:
     hlo: str
+    calls: tuple[Call, ...]  # as traced, with the attributes that are hard to read from `hlo`
     memory: dict[str, int]  # the bytes of XLA's arguments, outputs and temporaries
     seconds: float  # of this machine's processors, to trace and compile
 
@@ -39,12 +40,13 @@ def compile_pass(job: Job, gpu: Gpu, route: Route, *, quick: bool = True) -> Com
     placed = described_card.placed(arguments(job), gpu)
     started = _processor_seconds()
     traced = seeded.trace(job, route, gpu.capability, placed)
-    if bool(count_calls(traced.jaxpr.jaxpr)) == (route == "default"):
+    calls = tuple(count_calls(traced.jaxpr.jaxpr))
+    if bool(calls) == (route == "default"):
         raise ModelError(f"the client's use of the kernels does not match the route {route}")
     options = described_card.QUICK if quick else described_card.AUTOTUNING_OFF
     compiled = traced.lower().compile(options)
     seconds = _processor_seconds() - started
-    return Compiled(compiled.as_text(), seeded.memory_of(compiled), seconds)
+    return Compiled(compiled.as_text(), calls, seeded.memory_of(compiled), seconds)
 
 
 def _processor_seconds() -> float:

@@ -8,7 +8,8 @@ from legacy_kernels.alphafold.job import Job
 from legacy_kernels.hardware.cards import Card, card_like
 from legacy_kernels.hardware.gpus import GIB, Gpu
 from legacy_kernels.text import table
-from whole_pass import hlo, launches, program, timeline
+from whole_pass import hlo, kernels, program, timeline
+from whole_pass.calls import Call
 from whole_pass.timeline import Entry, seconds_of
 
 compiled = functools.cache(program.compile_pass)
@@ -24,14 +25,18 @@ class Pass:
     live_rows: int | None = None  # of both MSAs together, which fill the trunk's first
 
     def entries(self) -> list[Entry]:
-        bound = launches.pypi_bound if self.pypi else launches.our_bound
         live = {}
         if self.live_rows is not None:
             trunk = min(self.live_rows, self.job.msa_depth)
             live = {"trunk": trunk, "extra": min(self.live_rows - trunk, self.job.extra_msa_depth)}
-        computations = hlo.parse(compiled(self.job, self.gpu, self.route).hlo)
-        bounds = functools.partial(bound, self.gpu.capability)
-        return timeline.Timeline(computations, self.card, bounds, live).entries()
+        whole = compiled(self.job, self.gpu, self.route)
+        traced = {_shapes(call): call for call in whole.calls}
+        count = kernels.pypi_cycles if self.pypi else kernels.our_cycles
+
+        def cycles(call: Call) -> list[float]:
+            return count(self.gpu.capability, traced[_shapes(call)])
+
+        return timeline.Timeline(hlo.parse(whole.hlo), self.card, cycles, live).entries()
 
     @property
     def card(self) -> Card:
@@ -46,6 +51,10 @@ class Pass:
 
     def peak_gib(self) -> float:
         return sum(compiled(self.job, self.gpu, self.route).memory.values()) / GIB
+
+
+def _shapes(call: Call) -> tuple[object, ...]:
+    return call.kernel, *(each.shape for each in call.operands.values())
 
 
 def format_breakdown(costed: Pass) -> str:

@@ -1,6 +1,7 @@
 """What an accelerated pass has to gain over ColabFold's --use-fast-kernels on PyPI's kernels."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,12 +17,13 @@ def _job(length: int, model: Model = "monomer", depths: tuple[int, int] | None =
 
 # The least gain, by compute capability.
 _GAINS = {
-    "256 residues": (_job(256), {75: 2.2, 70: 2.0}),
-    "512 residues": (_job(512), {75: 2.45, 70: 2.15}),
-    "1,024 residues": (_job(1024), {75: 2.55, 70: 2.2}),
-    "multimer, 512": (_job(512, "multimer"), {75: 2.5, 70: 2.2}),
-    "one sequence, 512": (_job(512, depths=(1, 1)), {75: 3.9, 70: 3.6}),
+    "256 residues": (_job(256), {75: 2.7, 70: 2.3}),
+    "512 residues": (_job(512), {75: 3.0, 70: 2.4}),
+    "1,024 residues": (_job(1024), {75: 3.0, 70: 2.4}),
+    "multimer, 512": (_job(512, "multimer"), {75: 3.0, 70: 2.4}),
+    "one sequence, 512": (_job(512, depths=(1, 1)), {75: 4.5, 70: 4.0}),
 }
+_MOST_OVER_THE_FLOOR = 1.25  # at 512 residues
 
 
 class Ratio(NamedTuple):
@@ -40,16 +42,19 @@ class Ratio(NamedTuple):
         return self.least <= self.value <= self.most
 
 
-def ratios(gpu: Gpu, *, sustained: bool) -> Iterator[Ratio]:
+def ratios(gpu: Gpu) -> Iterator[Ratio]:
     def ours(job: Job, live_rows: int | None = None) -> Pass:
-        return Pass(job, gpu, "accelerated", sustained=sustained, live_rows=live_rows)
+        return Pass(job, gpu, "accelerated", live_rows=live_rows)
 
     for name, (job, least) in _GAINS.items():
         fused = ours(job)
         flag = dataclasses.replace(fused, route="flag", pypi=True)
         seconds = fused.seconds()
         yield Ratio(f"{name}: flag / ours, s", flag.seconds(), seconds, least[gpu.capability])
-        yield Ratio(f"{name}: ours / floor, s", seconds, sum(fused.floors().values()))
+        slower = [dataclasses.replace(each, sustained=True).seconds() for each in (flag, fused)]
+        yield Ratio(f"{name}: that at sustained rates", *slower)
+        most = _MOST_OVER_THE_FLOOR if job == _job(512) else math.inf
+        yield Ratio(f"{name}: ours / floor, s", seconds, sum(fused.floors().values()), most=most)
         yield Ratio(f"{name}: ours / flag, GiB", fused.peak_gib(), flag.peak_gib(), most=1)
     odd, even = (ours(_job(length)).seconds() for length in (527, 528))
     yield Ratio("527 / 528 residues, s", odd, even, most=1.03)

@@ -11,7 +11,8 @@ from cost_model.resources import TENSOR_MACS_PER_CYCLE
 from legacy_kernels.hardware.cards import Card
 from whole_pass.calls import arithmetic
 from whole_pass.hlo import Computations, Instruction
-from whole_pass.launches import EXPONENTIALS, FREE, Bounds, launch_of
+from whole_pass.kernels import Cycles
+from whole_pass.launches import EXPONENTIALS, FREE, launches_of
 
 LAUNCH_SECONDS = 3e-6
 _L2_BYTES_PER_SECOND = {70: 2150e9, 75: 1270e9}
@@ -92,7 +93,7 @@ def seconds_of(entries: Iterable[Entry]) -> float:
 class Timeline:
     computations: Computations
     card: Card
-    bounds: Bounds
+    cycles: Cycles
     live_rows: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by stack; else all
 
     def entries(
@@ -115,14 +116,15 @@ class Timeline:
             names = self._taken(re.findall(r"%([\w.-]+)", " ".join(bodies)), place)
             yield from max((self.entries(name, trips, place) for name in names), key=seconds_of)
             return
-        launch, card = launch_of(instruction, self.computations, self.bounds), self.card
-        dram = sum(moved for moved, size in launch.moved if size > card.l2_bytes / 2)
-        seconds = LAUNCH_SECONDS + max(
-            dram / card.dram_bytes_per_second,
-            sum(moved for moved, _ in launch.moved) / _L2_BYTES_PER_SECOND[card.cc],
-            card.seconds(launch.cycles),
-        )
-        yield Entry(place, launch.kind, trips * seconds, trips * dram, trips)
+        card = self.card
+        for launch in launches_of(instruction, self.computations, self.cycles):
+            dram = sum(moved for moved, size in launch.moved if size > card.l2_bytes / 2)
+            seconds = LAUNCH_SECONDS + max(
+                dram / card.dram_bytes_per_second,
+                sum(moved for moved, _ in launch.moved) / _L2_BYTES_PER_SECOND[card.cc],
+                card.seconds(launch.cycles),
+            )
+            yield Entry(place, launch.kind, trips * seconds, trips * dram, trips)
 
     def _taken(self, branches: list[str], place: Place) -> list[str]:
         """Of a fused stack's branches, keep the shallowest that holds the live rows."""

@@ -35,7 +35,7 @@ struct HeadTensor {
 };
 
 // How a call departs from AlphaFold's form, which these defaults describe. One that does, or that
-// has no bias or no key mask, runs on the general kernels, whose blocks take one batch row.
+// has no key mask, runs on the general kernels, whose blocks take one batch row.
 struct AttentionForm {
   LK_HOST_DEVICE int key_head(int head) const { return unsigned(head) / unsigned(group); }
 
@@ -55,10 +55,15 @@ struct AttentionForm {
 };
 
 template <class Params>
-bool is_general(const Params& params) {
+bool has_alphafolds_form(const Params& params) {
   const AttentionForm& form = params.form;
-  return form.group > 1 || form.causal || form.bias_per_batch || !form.bias_per_head ||
-         params.bias == nullptr || params.key_mask == nullptr;
+  return form.group == 1 && !form.causal && !form.bias_per_batch && form.bias_per_head &&
+         params.key_mask != nullptr;
+}
+
+template <class Params>
+bool is_general(const Params& params) {
+  return !has_alphafolds_form(params) || params.bias == nullptr;
 }
 
 struct AttentionParams {
@@ -67,7 +72,7 @@ struct AttentionParams {
   HeadTensor<const Half> key;
   HeadTensor<const Half> value;
   HeadTensor<Half> out;
-  const Half* bias;         // [heads, queries, keys], dense
+  const Half* bias;         // [heads, queries, keys], dense; may be null
   const uint8_t* key_mask;  // [batch, keys], dense; not 0 for a live key
   float* lse_log2;          // [batch, heads, queries], dense; may be null
   float scale;

@@ -4,14 +4,13 @@
 // A block owns a tile of queries of one head in a few batch rows, and streams their keys and values
 // through two shared buffers. A warp owns a strip of those queries in all the block's batch rows,
 // so it loads and widens each bias tile once for all of them. Scores, weights and the output stay
-// in registers. Weights are rounded to fp16 for the second product, and the result once, or again
-// after a gate.
+// in registers. Weights are rounded to fp16 for the second product, and the result once.
 //
 // Tiles run the same loop whatever the lengths: keys past the end are not read and are masked. A
 // masked key has weight 0; a row with no live key gives the mean of v. With limits, a block stops
 // at its rows' last live key, and warps past the last live query only store zeros.
 //
-// The `General` kernel takes every AttentionForm. A causal warp stops after its last query's key,
+// The general kernel takes every AttentionForm. A causal warp stops after its last query's key,
 // unless one of its queries sees no live key and so has to average them all. Only this kernel
 // can give the remainder.
 #pragma once
@@ -29,11 +28,13 @@
 
 namespace lk {
 
-template <class Arch, int HeadDim, bool AlignedBias, bool General = false>
+template <class Arch, int HeadDim, AttentionVariant Variant>
 class AttentionKernel {
+  static constexpr bool kGeneral = Variant == AttentionVariant::kGeneral;
+
  public:
   using Params = AttentionKernelParams;
-  static constexpr AttentionTiling kTiling = attention_tiling<Arch>(HeadDim, General);
+  static constexpr AttentionTiling kTiling = attention_tiling<Arch>(HeadDim, Variant);
   static constexpr int kBatchRows = kTiling.batch_rows;
   static constexpr int kWarpQueries = kTiling.warp_queries;
   static constexpr int kBlockQueries = kTiling.warps * kWarpQueries;
@@ -42,61 +43,54 @@ class AttentionKernel {
   static constexpr int kMinBlocksPerSm = 8 / kTiling.warps;
 
  private:
-  using Place = AttentionPlace<kBatchRows, kTiling.warps, kWarpQueries, General>;
+  using Place = AttentionPlace<kBatchRows, kTiling.warps, kWarpQueries, kGeneral>;
   using Strips = QueryStrips<Place, HeadDim>;
   using Scores = Accumulator<Arch, kWarpQueries, kKeys>;
   using Output = Accumulator<Arch, kWarpQueries, HeadDim>;
-  using Bias = BiasTile<Scores, AlignedBias, General>;
+  using Bias = BiasTile<Scores, Variant>;
   using KeyOrder = typename Bias::KeyOrder;
-  using Keys = KeyStream<kBatchRows, kKeys, HeadDim, kMaxThreads, KeyOrder, General>;
+  using Keys = KeyStream<kBatchRows, kKeys, HeadDim, kMaxThreads, KeyOrder, kGeneral>;
   using Softmax = OnlineSoftmax<Scores::kLaneRows>;
   using Tile = SharedTile<HeadDim>;
 
-  // A last tile that is at most half full is staged at the start, and multiplied at half the width.
-  static constexpr bool kHasTail = kTiling.half_last_tile;
-  using TailScores = Accumulator<Arch, kWarpQueries, kKeys / 2>;
-  using TailOrder = ColumnOrder<TailScores, 2>;
-  using Tail = KeyStream<kBatchRows, kKeys / 2, HeadDim, kMaxThreads, TailOrder>;
+  // Only the remainder needs it, but here a choice between two ways to add would spill.
+  static constexpr bool kAlwaysFromZero = kGeneral && std::is_same_v<Arch, Sm75> && HeadDim == 64;
 
   // Registers hold the scores of two batch rows at a time.
   static constexpr int kGroupRows = lesser(kBatchRows, 2);
 
-  // Q comes in, and the output goes out, through the memory that holds K and V in between, unless
-  // Q has to stay there.
-  static constexpr bool kQueriesInRegisters = kTiling.queries_in_registers;
-  static constexpr int kQueriesAt = kQueriesInRegisters ? 0 : Keys::kBytes;
-  static constexpr int kMaximaAt =
-      greater(Keys::kBytes, kQueriesAt + kBatchRows * kBlockQueries * Tile::kRowBytes);
+  // Q comes in, and the output goes out, through the memory that holds K and V in between. Any
+  // part of Q that has to stay lies after them.
+  static constexpr int kSharedDepth = kTiling.shared_query_depth;
+  static constexpr int kHeldDepth = HeadDim - kSharedDepth;
+  static constexpr int kStripRows = kBatchRows * kBlockQueries;
+  static constexpr int kMaximaAt = greater<int>(
+      Keys::kBytes + kStripRows * kSharedDepth * sizeof(Half), kStripRows* Tile::kRowBytes);
   static constexpr int kMaximaBytes = Softmax::RunningMaxima::kWarpBytes;
-  static constexpr int kTailAt = kMaximaAt + kBatchRows * kTiling.warps * kMaximaBytes;
-  static constexpr int kRemainderAt = kTailAt + (kHasTail ? Tail::kStageBytes : 0);
+  static constexpr int kRemainderAt = kMaximaAt + kBatchRows * kTiling.warps * kMaximaBytes;
   using Residual = RoundingResidual<Arch, kWarpQueries, kKeys, kMaxThreads, kRemainderAt>;
-  static_assert(!General || kBatchRows == 1, "forms and remainders are kept for one batch row");
-  static constexpr int kFirstLiveKeysAt = General ? Residual::kEnd : kRemainderAt;
+  static_assert(!kGeneral || kBatchRows == 1, "forms and remainders are kept for one batch row");
+  static constexpr int kFirstLiveKeysAt = kGeneral ? Residual::kEnd : kRemainderAt;
 
  public:
   static constexpr int kSharedBytes = kFirstLiveKeysAt + 4 * kBatchRows;
   static_assert(kSharedBytes <= kMaxSharedBytes);
 
-  static LaunchPlan plan(const AttentionShape& shape) {
-    const int64_t blocks =
-        ceil_div(shape.batch, kBatchRows) * shape.heads * ceil_div(shape.queries, kBlockQueries);
-    return {General ? "general_attention" : "attention",
-            checked_blocks(blocks),
-            kMaxThreads,
-            kSharedBytes,
-            kBatchRows,
-            kBlockQueries,
-            kKeys,
-            kWarpQueries,
-            kHasTail ? kKeys / 2 : 0};
-  }
-
-  static void enqueue(const AttentionParams& params, Stream stream) {
-    launch<AttentionKernel>(plan(params.shape), stream,
-                            {params, LogitScale::of(params.scale),
-                             unsigned(ceil_div(params.shape.queries, kBlockQueries)),
-                             unsigned(ceil_div(params.shape.batch, kBatchRows))});
+  // For the queries from `begin` up to `end`, which is the last or ends a tile.
+  static void enqueue(const AttentionParams& params, Stream stream, int begin, int end) {
+    const int query_tiles = ceil_div(end - begin, kBlockQueries);
+    const int64_t batch_tiles = ceil_div(params.shape.batch, kBatchRows);
+    const LaunchPlan plan{kGeneral ? "general_attention" : "attention",
+                          checked_blocks(batch_tiles * params.shape.heads * query_tiles),
+                          kMaxThreads,
+                          kSharedBytes,
+                          kBatchRows,
+                          kBlockQueries,
+                          kKeys,
+                          kWarpQueries};
+    launch<AttentionKernel>(plan, stream,
+                            {params, LogitScale::of(params.scale), begin, Divisor::of(query_tiles),
+                             Divisor::of(batch_tiles)});
   }
 
   static LK_DEVICE void run(const Params& params) {
@@ -104,60 +98,45 @@ class AttentionKernel {
     AttentionKernel kernel(params, place);
     if (place.keys > 0) kernel.attend(place);
     // Worked out afresh, because the loop has no registers to keep it in.
-    const Place same_place(params);
-    if constexpr (kHasTail) kernel.attend_to_tail(same_place);
-    kernel.store_results(same_place);
+    kernel.store_results(Place(params));
   }
 
  private:
-  // The keys before any tail. Limits do not move it, so trimming leaves the bits as they were.
-  LK_DEVICE int loop_keys(const Place& place) const {
-    const int keys = params_.shape.keys;
-    const bool has_tail = kHasTail && keys > kKeys && unsigned(keys - 1) % kKeys < kKeys / 2;
-    return has_tail ? lesser(place.keys, keys & -kKeys) : place.keys;
-  }
-
   LK_DEVICE AttentionKernel(const Params& params, const Place& place)
       : params_(params),
         keys_(params, place.batch(Keys::copied_row()),
-              General ? params.form.key_head(place.head) : place.head,
+              kGeneral ? params.form.key_head(place.head) : place.head,
               key_limit(params, place.batch(Keys::copied_row()))),
         bias_(params,
-              General ? params.form.bias_matrix(params.shape, place.first_batch, place.head)
-                      : place.head,
+              kGeneral ? params.form.bias_matrix(params.shape, place.first_batch, place.head)
+                       : place.head,
               place.first_query),
         first_query_(place.first_query) {}
 
-  LK_DEVICE bool is_causal() const { return General && params_.form.causal; }
-  LK_DEVICE bool has_remainder() const { return General && params_.remainder.data != nullptr; }
+  LK_DEVICE bool is_causal() const { return kGeneral && params_.form.causal; }
+  LK_DEVICE bool has_remainder() const { return kGeneral && params_.remainder.data != nullptr; }
 
   // Where the keys end for `count` queries.
   LK_DEVICE int end_of_keys(const Place& place, int first_query, int count,
                             int first_live_key) const {
     const bool stops = is_causal() && first_live_key <= first_query;
-    return stops ? lesser(first_query + count, place.keys) : loop_keys(place);
+    return stops ? lesser(first_query + count, place.keys) : place.keys;
   }
 
   LK_DEVICE void attend(const Place& place) {
     keys_.fetch();
     bias_.fetch(0);
-    if constexpr (kHasTail) {
-      const int64_t batch = place.batch(Keys::copied_row());
-      Tail tail(params_, batch, place.head,
-                loop_keys(place) < place.keys ? key_limit(params_, batch) : 0);
-      tail.skip(loop_keys(place));
-      tail.fetch();
-      load_queries(place);
-      tail.commit(kTailAt);
-    } else {
-      load_queries(place);
-    }
+    const auto rest_of_queries = load_queries(place);
     LK_UNROLL
-    for (int b = 0; b < kBatchRows; ++b) softmax_[b].begin(maxima(b));
+    for (int b = 0; b < kBatchRows; ++b) {
+      softmax_[b].begin(maxima(b));
+      outputs_[b] = {};
+    }
     if (has_remainder()) Residual::begin();
     const int first_live = keys_.first_live_key(place.keys);
     if (Keys::is_row_leader()) store_shared(kFirstLiveKeysAt + 4 * Keys::copied_row(), first_live);
     sync_block();  // K and V overwrite the queries
+    if constexpr (kSharedDepth > 0) Arch::store(rest_of_queries, shared_queries());
     SharedAddress stage = 0;
     keys_.commit(stage);
     sync_block();  // all warps read what each copied
@@ -171,12 +150,7 @@ class AttentionKernel {
     LK_NO_UNROLL
     do {
       keys_.fetch();
-      if (General ? first_key < warp_end : has_queries) {
-        // Not sooner: it needs the registers that some scores have just given up.
-        const auto fetch_bias = [&] { bias_.fetch(first_key + kKeys); };
-        attend_to_tile<Keys, KeyOrder>(bias_.widened(first_key, params_.logit_scale.bias_factor),
-                                       first_key, stage, fetch_bias);
-      }
+      if (kGeneral ? first_key < warp_end : has_queries) attend_to_tile(first_key, stage);
       stage = Keys::other(stage);
       keys_.commit(stage);
       sync_block();  // publishes this stage, and frees the other for the next copy or the output
@@ -184,29 +158,22 @@ class AttentionKernel {
     } while (first_key < block_end);
   }
 
-  LK_DEVICE void attend_to_tail(const Place& place) {
-    if (loop_keys(place) == place.keys || place.live_queries <= 0) return;
-    auto bias =
-        narrow_bias_tile<TailScores>(params_, place.head, place.first_query, loop_keys(place));
-    bias.for_each([&](float& value, int, int) { value *= params_.logit_scale.bias_factor; });
-    attend_to_tile<Tail, TailOrder>(bias, loop_keys(place), kTailAt, [] {});
-  }
-
-  template <class Stream, class Order, class TileScores, class Prefetch>
-  LK_DEVICE void attend_to_tile(const TileScores& bias, int first_key, SharedAddress stage,
-                                Prefetch prefetch) {
+  LK_DEVICE void attend_to_tile(int first_key, SharedAddress stage) {
+    const Scores bias = bias_.widened(first_key, params_.logit_scale.bias_factor);
     const float factor = params_.logit_scale.log2_factor;
-    const auto live_keys = Stream::live_keys(stage);
+    const auto live_keys = Keys::live_keys(stage);
     const bool meets_diagonal = is_causal() && first_key + kKeys > first_query_;
     LK_UNROLL
     for (int group = 0; group < kBatchRows; group += kGroupRows) {
-      TileScores scores[kGroupRows];
+      Scores scores[kGroupRows];
       bool unusual = false;
       LK_UNROLL
       for (int b = group; b < group + kGroupRows; ++b) {
-        if constexpr (!kQueriesInRegisters) Arch::load(queries_[b], warp_tile(b));
         scores[b - group] = bias;
-        Arch::multiply_add_transposed(scores[b - group], queries_[b], Stream::keys(stage, b));
+        Arch::multiply_add_transposed(scores[b - group], queries_[b],
+                                      Keys::keys(stage, b).from(0, kSharedDepth));
+        if constexpr (kSharedDepth > 0)
+          add_rest_of_queries(scores[b - group], Keys::keys(stage, b));
         unusual |= softmax_[b].needs_rescale(scores[b - group], factor);
         unusual |= live_keys.of_row[b] != ~0u || meets_diagonal;
       }
@@ -218,13 +185,13 @@ class AttentionKernel {
         for (int b = group; b < group + kGroupRows; ++b) {
           if (is_causal()) {
             if (any_lane(live_keys.of_row[b] != ~0u || meets_diagonal)) {
-              mask_causal_scores<Order>(scores[b - group], live_keys.of_row[b],
-                                        first_query_ - first_key, first_live_key(b) - first_query_,
-                                        params_.shape.keys - first_key);
+              mask_causal_scores<KeyOrder>(
+                  scores[b - group], live_keys.of_row[b], first_query_ - first_key,
+                  first_live_key(b) - first_query_, params_.shape.keys - first_key);
             }
           } else if (any_lane(live_keys.of_row[b] != ~0u)) {
-            mask_scores<Order>(scores[b - group], live_keys.of_row[b],
-                               is_keyless(b) ? params_.shape.keys - first_key : 0);
+            mask_scores<KeyOrder>(scores[b - group], live_keys.of_row[b],
+                                  is_keyless(b) ? params_.shape.keys - first_key : 0);
           }
           softmax_[b].rescale(scores[b - group], outputs_[b], factor, maxima(b),
                               [&](int r, float shrink) {
@@ -237,53 +204,77 @@ class AttentionKernel {
       for (int b = group; b < group + kGroupRows; ++b) {
         softmax_[b].exponentiate(scores[b - group], factor);
         const auto weights = Arch::to_operand(scores[b - group], typename Softmax::PackWeights{});
-        if constexpr (General) {
-          add_from_zero(outputs_[b], weights, Stream::values(stage, b));
-        } else {
-          Arch::multiply_add(outputs_[b], weights, Stream::values(stage, b));
-        }
-        if (b == kBatchRows - kGroupRows) prefetch();
-        if constexpr (General) {
+        if (kAlwaysFromZero || has_remainder()) {
+          add_from_zero(outputs_[b], weights, Keys::values(stage, b));
           if (has_remainder()) Residual::add(weights);
+        } else {
+          Arch::multiply_add(outputs_[b], weights, Keys::values(stage, b));
         }
+        // Not sooner: it needs the registers that some scores have just given up.
+        if (b == kBatchRows - kGroupRows) bias_.fetch(first_key + kKeys);
       }
     }
   }
 
-  LK_DEVICE void load_queries(const Place& place) {
-    Strips(params_.query, place).commit_as_queries(warp_tile(0), params_.logit_scale);
+  // Returns the part that is to stay in shared memory.
+  LK_DEVICE auto load_queries(const Place& place) {
+    Strips strips(place);
+    strips.load(params_.query, warp_tile(0));
+    strips.apply_sign(warp_tile(0), params_.logit_scale);
     sync_warp();  // other lanes read what each wrote
-    if constexpr (kQueriesInRegisters) {
-      LK_UNROLL
-      for (int b = 0; b < kBatchRows; ++b) Arch::load(queries_[b], warp_tile(b));
-    }
+    LK_UNROLL
+    for (int b = 0; b < kBatchRows; ++b)
+      Arch::load(queries_[b], warp_tile(b).from(0, kSharedDepth));
+    OperandA<Arch, kWarpQueries, greater(kSharedDepth, kChunkElements)> rest = {};
+    if constexpr (kSharedDepth > 0) Arch::load(rest, warp_tile(0));
+    return rest;
   }
 
-  // No lane holds eight adjacent channels, so the output goes by way of shared memory.
+  static LK_DEVICE void add_rest_of_queries(Scores& scores, Tile keys) {
+    OperandA<Arch, kWarpQueries, kSharedDepth> rest;
+    Arch::load(rest, shared_queries());
+    Arch::multiply_add_transposed(scores, rest, keys);
+  }
+
+  // No lane holds eight adjacent channels, so gates and results go by way of shared memory.
   LK_DEVICE void store_results(const Place& place) {
     if (place.queries <= 0) return;
-    const Strips gates(params_.gate, place);
-    LK_UNROLL
+    Strips strips(place);
+    Gate<Output> gate;
+    if (params_.gate.data) {
+      strips.load(params_.gate, warp_tile(0));
+      gate.load_bias(params_.gate_bias + place.head * HeadDim);
+      sync_warp();  // other lanes read what each wrote
+    }
+    // The rows take turns in the first one's registers, so that one copy of the code serves all.
+    LK_NO_UNROLL
     for (int b = 0; b < kBatchRows; ++b) {
-      if (place.live_rows[b] > 0) finish_row(place, b);
+      if (place.is_live(b)) finish_row(place, b, gate);
+      LK_UNROLL
+      for (int later = 1; later < kBatchRows; ++later) {
+        outputs_[later - 1] = outputs_[later];
+        softmax_[later - 1] = softmax_[later];
+      }
     }
     sync_warp();  // other lanes read what each wrote
-    gates.store_gated(params_, warp_tile(0));
+    strips.store(params_.out, warp_tile(0));
     if (!has_remainder()) return;
 
     Residual::replace(outputs_[0], softmax_[0]);
     sync_warp();  // all lanes have read the results
     Arch::store(Arch::to_operand(outputs_[0]), warp_tile(0));
     sync_warp();  // other lanes read what each wrote
-    gates.store(params_.remainder, warp_tile(0));
+    strips.store(params_.remainder, warp_tile(0));
   }
 
-  LK_DEVICE void finish_row(const Place& place, int b) {
+  LK_DEVICE void finish_row(const Place& place, int b, const Gate<Output>& gate) {
     float lse_log2[Softmax::kRows];
-    softmax_[b].normalise(outputs_[b], lse_log2, params_.logit_scale.log2_factor, maxima(b));
-    Arch::store(Arch::to_operand(outputs_[b]), warp_tile(b));
+    softmax_[0].normalise(outputs_[0], lse_log2);
+    if (params_.gate.data) gate.apply(outputs_[0], warp_tile(b));
+    Arch::store(Arch::to_operand(outputs_[0]), warp_tile(b));
 
     if (params_.lse_log2 == nullptr) return;
+    Softmax::to_lse_log2(lse_log2, params_.logit_scale.log2_factor, maxima(b));
     const AttentionShape& shape = params_.shape;
     float* strip = params_.lse_log2 + (place.batch(b) * shape.heads + place.head) * shape.queries +
                    place.first_query;
@@ -300,16 +291,19 @@ class AttentionKernel {
     return {SharedAddress(kMaximaAt + (warp_index() * kBatchRows + b) * kMaximaBytes)};
   }
   static LK_DEVICE Tile warp_tile(int b) {
-    return Tile{kQueriesAt}.from((warp_index() * kBatchRows + b) * kWarpQueries);
+    return Tile{0}.from((warp_index() * kBatchRows + b) * kWarpQueries);
+  }
+  static LK_DEVICE auto shared_queries() {
+    return SharedTile<kSharedDepth>{Keys::kBytes}.from(warp_index() * kWarpQueries);
   }
 
   const Params& params_;
   Keys keys_;
   Bias bias_;
   const int first_query_;
-  OperandA<Arch, kWarpQueries, HeadDim> queries_[kBatchRows];
+  OperandA<Arch, kWarpQueries, kHeldDepth> queries_[kBatchRows];
   Softmax softmax_[kBatchRows];
-  Output outputs_[kBatchRows] = {};
+  Output outputs_[kBatchRows];
 };
 
 }  // namespace lk

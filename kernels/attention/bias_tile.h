@@ -1,29 +1,33 @@
 // A warp's tile of the pair bias, loaded from global memory straight into the layout of the scores.
 //
-// Loads are always aligned and 16 bytes wide. Where rows start at any element (`Aligned` is false),
-// a lane loads one chunk more than it needs and shifts its keys into place. Loads may run past the
-// end of a row into the next; the key mask replaces those values. Only at the end of the whole
-// array do they have to stop short, which the one warp that gets there does on a slow path.
+// Loads are always aligned and 16 bytes wide. Where rows start at any element (`kAligned` is
+// false), a lane loads one chunk more than it needs and shifts its keys into place. Loads may run
+// past the end of a row into the next; the key mask replaces those values. Only at the end of the
+// whole array do they have to stop short, which the one warp that gets there does on a slow path.
 #pragma once
 
 #include "attention/attention.h"
+#include "attention/tiling.h"
 #include "tile/chunk.h"
 #include "tile/column_order.h"
 
 namespace lk {
 
-template <class Scores, bool Aligned, bool General>
+template <class Scores, AttentionVariant Variant>
 class BiasTile {
+  static constexpr bool kAligned = Variant == AttentionVariant::kAlignedBias;
+  static constexpr bool kGeneral = Variant == AttentionVariant::kGeneral;
+
  public:
   // Whole sectors for each load where rows allow, else the fewest chunks.
-  using KeyOrder = ColumnOrder<Scores, Aligned ? kChunkElements : Scores::kLaneColumns>;
+  using KeyOrder = ColumnOrder<Scores, kAligned ? kChunkElements : Scores::kLaneColumns>;
 
   LK_DEVICE BiasTile(const AttentionParams& params, int64_t matrix, int first_query)
       : params_(params) {
     const AttentionShape& shape = params.shape;
     first_query = lesser(first_query, shape.queries - 1);
     const int64_t first = (matrix * shape.queries + first_query) * shape.keys;
-    const int lead = Aligned ? 0 : first & 7;
+    const int lead = kAligned ? 0 : first & 7;
     strip_ = params.bias + (first - lead);
     own_start_ = opaque(lead + Scores::row(0) * shape.keys + KeyOrder::lane_offset());
 
@@ -56,7 +60,7 @@ class BiasTile {
     LK_UNROLL
     for (int r = 0; r < kRows; ++r) {
       // In this form the compiler sees that rows 8 apart shift alike.
-      if constexpr (!Aligned) {
+      if constexpr (!kAligned) {
         shift_down(pairs_[r], own_start_ + Scores::rows_down(r) % 8 * params_.shape.keys);
       }
       LK_UNROLL
@@ -71,16 +75,19 @@ class BiasTile {
 
  private:
   static constexpr int kRows = Scores::kLaneRows;
-  static constexpr int kSpareElements = Aligned ? 0 : kChunkElements;
+  static constexpr int kSpareElements = kAligned ? 0 : kChunkElements;
   static constexpr int kRowElements = Scores::kLaneColumns + kSpareElements;
 
-  LK_DEVICE bool is_absent() const { return General && params_.bias == nullptr; }
+  LK_DEVICE bool is_absent() const {
+    const bool is_optional = kGeneral || Variant == AttentionVariant::kOneWarp;
+    return Variant == AttentionVariant::kNoBias || (is_optional && params_.bias == nullptr);
+  }
 
   // To the end of the array, or more than any strip spans.
   LK_DEVICE int elements_from(const Half* address) const {
     const AttentionShape& shape = params_.shape;
     const int64_t elements =
-        (General ? params_.form.bias_matrices(shape) : shape.heads) * shape.queries * shape.keys;
+        (kGeneral ? params_.form.bias_matrices(shape) : shape.heads) * shape.queries * shape.keys;
     return lesser<int64_t>(elements - (address - params_.bias), 1 << 30);
   }
 
@@ -92,10 +99,10 @@ class BiasTile {
     LK_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const int start = own_start + Scores::rows_down(r) * params_.shape.keys;
-      const int readable_start = lesser(Aligned ? start : start & ~7, last_start_ + first_key);
+      const int readable_start = lesser(kAligned ? start : start & ~7, last_start_ + first_key);
       LK_UNROLL
       for (int c = 0; c < kRowElements; c += kChunkElements) {
-        const Chunk chunk = load(readable_start, Aligned ? KeyOrder::offset(c) : c);
+        const Chunk chunk = load(readable_start, kAligned ? KeyOrder::offset(c) : c);
         LK_UNROLL
         for (int i = 0; i < 4; ++i) pairs_[r][c / 2 + i] = chunk.pair[i];
       }
@@ -109,22 +116,5 @@ class BiasTile {
   int fetch_limit_;    // the last first_key that is in the row and whose loads are all in the array
   HalfPair pairs_[kRows][kRowElements / 2];
 };
-
-// A tile in the scores' own order of keys, an element at a time: for one too narrow for chunks.
-template <class Scores>
-LK_DEVICE Scores narrow_bias_tile(const AttentionParams& params, int64_t head, int first_query,
-                                  int first_key) {
-  const AttentionShape& shape = params.shape;
-  const int own_key = first_key + Scores::column(0);
-  const Half* strip = params.bias + ((head * shape.queries + first_query) * shape.keys + own_key);
-  Scores bias;
-  bias.for_each([&](float& value, int r, int c) {
-    const int along = Scores::columns_along(c);
-    const bool exists =
-        first_query + Scores::row(r) < shape.queries && own_key + along < shape.keys;
-    value = to_float(load_global_if(exists, rows_below(strip, Scores::row(r), shape.keys) + along));
-  });
-  return bias;
-}
 
 }  // namespace lk

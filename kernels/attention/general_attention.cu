@@ -7,7 +7,8 @@ namespace lk {
 template <class Arch>
 void launch_general_attention(const AttentionParams& params, Stream stream) {
   HeadDims::choose(params.shape.head_dim, [&](auto head_dim) {
-    AttentionKernel<Arch, head_dim(), false, true>::enqueue(params, stream);
+    AttentionKernel<Arch, head_dim(), AttentionVariant::kGeneral>::enqueue(params, stream, 0,
+                                                                           params.shape.queries);
   });
 }
 

@@ -38,13 +38,6 @@ class KeyStream {
     own_word_ = pinned(copied_row() * 4);
   }
 
-  LK_DEVICE void skip(int keys) {
-    source_ = rows_below(source_, keys, stride_);
-    mask_ += keys;
-    keys_left_ -= keys;
-    flags_left_ -= keys;
-  }
-
   // Starts loading the next tile. Keys past the limit are not live, and are zeros or an earlier
   // tile's.
   LK_DEVICE void fetch() {
@@ -54,7 +47,10 @@ class KeyStream {
                        as_chunk(key == 0 ? source_ : rows_below(source_, key, stride_)));
     });
     live_ = is_unmasked_ ? flags_left_ > 0 : load_byte_if(flags_left_ > 0, mask_);
-    skip(Keys);
+    source_ = rows_below(source_, Keys, stride_);
+    mask_ += Keys;
+    keys_left_ -= Keys;
+    flags_left_ -= Keys;
   }
 
   // The copied row's first live key, or kNoKey if the first `keys` have none. Call after the first

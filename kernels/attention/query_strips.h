@@ -9,47 +9,40 @@ namespace lk {
 
 template <class Place, int HeadDim>
 class QueryStrips {
- public:
-  // Starts the loads. Queries that are not live, and all of a null tensor, are zeros.
-  LK_DEVICE QueryStrips(const HeadTensor<const Half>& tensor, const Place& place) : place_(place) {
-    copy_.fetch([&](int below) {
-      return load_global_if(tensor.data != nullptr && is_live(below), chunk_in(tensor, below));
-    });
-  }
+  using Tile = SharedTile<HeadDim>;
+  using Copy = TileCopy<Place::kBatchRows * Place::kWarpQueries, HeadDim, kWarpSize>;
 
-  LK_DEVICE void commit_as_queries(SharedTile<HeadDim> tile, const LogitScale& scale) {
-    if (scale.query_factor != 1) {
-      copy_.transform([&](Chunk chunk) { return scale.signed_query(chunk); });
-    }
+ public:
+  LK_DEVICE explicit QueryStrips(const Place& place) : place_(place) {}
+
+  // Queries that are not live are zeros.
+  LK_DEVICE void load(const HeadTensor<const Half>& tensor, Tile tile) {
+    const Half* chunk;
+    copy_.fetch([&](int below) {
+      move_to(chunk, tensor, below);
+      return load_global_if(is_live(below), as_chunk(chunk));
+    });
     copy_.commit(tile);
   }
 
-  // Stores the results in `tile`, with these as their gates if the call has any. A batch row with
-  // no live query need not be in the tile.
-  LK_DEVICE void store_gated(const AttentionParams& params, SharedTile<HeadDim> tile) const {
-    const bool gated = params.gate.data != nullptr;
-    const Chunk gate_bias =
-        load_global_if(gated && copy_.is_busy(),
-                       as_chunk(params.gate_bias + place_.head * HeadDim + copy_.column()));
-    copy_.for_each(tile, [&](int below, const Chunk& gate, SharedAddress address) {
-      const int b = below / Place::kWarpQueries;
-      Chunk result = {};
-      if (place_.live_rows[b] > 0) result = load_shared<Chunk>(address);
-      if (gated) {
-        float values[kChunkElements];
-        widen(result, values);
-        apply_gate(values, gate, gate_bias);
-        result = narrow(values);
-      }
-      store_global_if(exists(below), chunk_in(params.out, below),
-                      select(is_live(below), result, {}));
-    });
+  // Rare, and so a loop, which keeps the code short.
+  LK_DEVICE void apply_sign(Tile tile, const LogitScale& scale) const {
+    if (scale.query_factor == 1 || !copy_.is_busy()) return;
+    LK_NO_UNROLL
+    for (int row = copy_.first_row(); row < Copy::kSteps * Copy::kRowStep; row += Copy::kRowStep) {
+      const SharedAddress address = tile.cursor(row, copy_.column() / kChunkElements).at(0, 0);
+      store_shared(address, scale.signed_query(load_shared<Chunk>(address)));
+    }
   }
 
-  // Stores the rows of `tile` that exist.
-  LK_DEVICE void store(const HeadTensor<Half>& tensor, SharedTile<HeadDim> tile) const {
+  // Stores the queries that exist, as zeros unless they are live. Only those are read from `tile`.
+  LK_DEVICE void store(const HeadTensor<Half>& tensor, Tile tile) const {
+    Half* chunk;
     copy_.for_each(tile, [&](int below, const Chunk&, SharedAddress address) {
-      store_global_if(exists(below), chunk_in(tensor, below), load_shared<Chunk>(address));
+      move_to(chunk, tensor, below);
+      Chunk result = {};
+      if (is_live(below)) result = load_shared<Chunk>(address);
+      store_global_if(exists(below), as_chunk(chunk), result);
     });
   }
 
@@ -62,18 +55,26 @@ class QueryStrips {
   }
 
   LK_DEVICE bool is_live(int below) const {
-    return copy_.is_busy() && row(below) < place_.live_rows[below / Place::kWarpQueries];
+    return copy_.is_busy() && row(below) < place_.live_queries &&
+           place_.is_live(below / Place::kWarpQueries);
   }
 
+  // From the chunk before. Rows past the batch's end are never touched, so they may lie anywhere.
   template <class Element>
-  LK_DEVICE auto* chunk_in(const HeadTensor<Element>& tensor, int below) const {
-    Element* strip =
-        tensor.at(place_.batch(below / Place::kWarpQueries), place_.head, place_.first_query);
-    return as_chunk(rows_below(strip + copy_.column(), row(below), tensor.position_stride));
+  LK_DEVICE void move_to(Element*& chunk, const HeadTensor<Element>& tensor, int below) const {
+    if (below == 0) {
+      chunk =
+          tensor.at(place_.first_batch, place_.head, place_.first_query + row(0)) + copy_.column();
+      return;
+    }
+    chunk = fused_rows_below(
+        chunk, below % Place::kWarpQueries ? Copy::kRowStep : Copy::kRowStep - Place::kWarpQueries,
+        tensor.position_stride);
+    if (below % Place::kWarpQueries == 0) chunk += tensor.batch_stride;
   }
 
   const Place& place_;
-  TileCopy<Place::kBatchRows * Place::kWarpQueries, HeadDim, kWarpSize> copy_;
+  Copy copy_;
 };
 
 }  // namespace lk

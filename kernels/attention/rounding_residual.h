@@ -22,10 +22,12 @@ namespace lk {
 template <class Arch, int Rows, int Columns, int Depth>
 LK_DEVICE void add_from_zero(Accumulator<Arch, Rows, Columns>& sums,
                              const OperandA<Arch, Rows, Depth>& a, SharedTile<Columns> b) {
-  constexpr int kPartColumns = Columns % 16 == 0 ? 16 : 8;  // as many as the registers allow
+  constexpr int kPartColumns =
+      Columns % 16 == 0 && Columns <= 32 ? 16 : 8;  // as many as the registers allow
   using Part = Accumulator<Arch, Rows, kPartColumns>;
   LK_UNROLL
   for (int i = 0; i < Columns / kPartColumns; ++i) {
+    sync_warp();  // keeps ptxas from holding every part at once
     Part part = {};
     Arch::multiply_add(part, a, b.from(0, i * kPartColumns));
     part.for_each(

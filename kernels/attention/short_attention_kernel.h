@@ -57,7 +57,7 @@ struct ShortAttentionKernel {
     for (int j = 0; j < kMaxKeys; ++j) {
       keys[j] = load_channels(params.key, j, j < key_count);
       values[j] = load_channels(params.value, j, j < key_count);
-      biases[j] = load_global_if(has_row && j < shape.keys, bias_row + j);
+      biases[j] = load_global_if(params.bias && has_row && j < shape.keys, bias_row + j);
       live[j] = load_byte_if(has_row && j < shape.keys, mask_row + j);
     }
 

@@ -103,23 +103,28 @@ class OnlineSoftmax {
     return Output::across_row(sum_[r], Sum{}) * 0x1p112f;
   }
 
-  // Ends the rows: divides the output by the sum of the weights and gives log2 sum(exp(logit)).
+  // Ends the rows: divides the output by the sum of the weights, and gives those sums.
   template <class Output>
-  LK_DEVICE void normalise(Output& output, float (&lse_log2)[kRows], float factor,
-                           RunningMaxima maxima) const {
+  LK_DEVICE void normalise(Output& output, float (&totals)[kRows]) const {
     float inverse[kRows];
     LK_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const float weight = total<Output>(r);
-      inverse[r] = fast_reciprocal(weight);
-      lse_log2[r] =
-          fmaf(load_shared<float>(maxima.of_row(r)), factor, fast_log2(weight) - kPeakLog2);
-    }
-    output.for_each([&](float& sum, int r, int) {
-      sum *= inverse[r];
-      // A mean of finite values is finite, though weights that were rounded up can carry it over.
-      if (fabsf(sum) < kInfinity) sum = fminf(fmaxf(sum, -kLargestHalf), kLargestHalf);
+    for (int r = 0; r < kRows; ++r) inverse[r] = fast_reciprocal(totals[r] = total<Output>(r));
+    float peak = 0;
+    output.for_each([&](float& sum, int r, int) { peak = fmaxf(peak, fabsf(sum *= inverse[r])); });
+    if (!any_lane(peak > kLargestHalf)) return;
+    // A mean of finite values is finite, though weights that were rounded up can carry it over.
+    output.for_each([&](float& sum, int, int) {
+      if (sum - sum == 0) sum = fminf(fmaxf(sum, -kLargestHalf), kLargestHalf);
     });
+  }
+
+  // Turns those sums into log2 sum(exp(logit)).
+  static LK_DEVICE void to_lse_log2(float (&totals)[kRows], float factor, RunningMaxima maxima) {
+    LK_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      totals[r] =
+          fmaf(load_shared<float>(maxima.of_row(r)), factor, fast_log2(totals[r]) - kPeakLog2);
+    }
   }
 
  private:

@@ -11,6 +11,7 @@
 #include "ffi/call.h"
 #include "norm/layer_norm.h"
 #include "norm/norm.h"
+#include "projection/evoformer.h"
 #include "projection/fused_projection.h"
 #include "projection/gated_projection.h"
 #include "projection/gated_unit.h"
@@ -51,6 +52,13 @@ LK_DECLARE_OP(DotProductAttentionBackward, "dot_product_attention_bwd", Attentio
 LK_DECLARE_OP(NormForward, "norm", NormParams, launch_norm);
 LK_DECLARE_OP(NormBackward, "norm_bwd", NormBackwardParams, launch_norm_backward);
 LK_DECLARE_OP(Rope, "rope", RopeParams, launch_rope);
+LK_DECLARE_OP(LnLinear, "ln_linear", LnLinearParams, launch_ln_linear);
+LK_DECLARE_OP(GatedOutput, "gated_output", GatedOutputParams, launch_gated_output);
+LK_DECLARE_OP(ProjectedTransition, "projected_transition", TransitionParams, launch_transition);
+LK_DECLARE_OP(TrimulUpdate, "trimul_update", TrimulUpdateParams, launch_trimul_update);
+LK_DECLARE_OP(OuterFactors, "opm_factors", LnLinearParams, launch_ln_linear);
+LK_DECLARE_OP(OuterFinish, "opm_finish", OuterFinishParams, launch_outer_finish);
+LK_DECLARE_OP(ColumnSummary, "column_summary", ColumnSummaryParams, launch_column_summary);
 
 // ROW(op, its symbol on Volta, its symbol on Turing and later)
 #define LK_FOR_EACH_OP(ROW)                                                        \
@@ -73,6 +81,13 @@ LK_DECLARE_OP(Rope, "rope", RopeParams, launch_rope);
   ROW(DotProductAttentionBackward, VoltaDotAttentionBwdWmma, VoltaDotAttentionBwd) \
   ROW(NormForward, VoltaNormWmma, VoltaNorm)                                       \
   ROW(NormBackward, VoltaNormBwdWmma, VoltaNormBwd)                                \
-  ROW(Rope, VoltaRopeWmma, VoltaRope)
+  ROW(Rope, VoltaRopeWmma, VoltaRope)                                              \
+  ROW(LnLinear, VoltaLnLinearWmma, VoltaLnLinear)                                  \
+  ROW(GatedOutput, VoltaGatedOutWmma, VoltaGatedOut)                               \
+  ROW(ProjectedTransition, VoltaProjTransitionWmma, VoltaProjTransition)           \
+  ROW(TrimulUpdate, VoltaTrimulUpdateWmma, VoltaTrimulUpdate)                      \
+  ROW(OuterFactors, VoltaOpmFactorsWmma, VoltaOpmFactors)                          \
+  ROW(OuterFinish, VoltaOpmFinishWmma, VoltaOpmFinish)                             \
+  ROW(ColumnSummary, VoltaColumnSummaryWmma, VoltaColumnSummary)
 
 }  // namespace lk::ffi

@@ -16,7 +16,7 @@ inline constexpr int64_t kMaxFusedChannels = 1 << 20;
 // The input widths that have kernels. The wide ones serve the triangle multiplication alone.
 using NarrowWidths = Sizes<64, 128>;
 using WideWidths = Sizes<256, 320, 448>;
-using TransitionWidths = Sizes<64, 128, 256>;
+using EvoformerWidths = Sizes<64, 128, 256>;
 
 inline constexpr int kMaxBiasHeads = 32;
 inline constexpr int kHiddenBlock = 64;  // the last axis of a transition's second weights
@@ -98,6 +98,9 @@ struct TransitionParams {
   TransposedLinear contract;  // its weights are [hidden / kHiddenBlock, width, kHiddenBlock]
   bool add_input;
   Half* out;  // may be x itself
+  // If there are heads, x + heads . transpose(their weights) + their bias takes the place of x.
+  const Half* heads = nullptr;  // [rows, width]
+  TransposedLinear heads_projection = {};
 };
 
 template <class Arch>

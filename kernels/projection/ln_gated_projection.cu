@@ -118,7 +118,7 @@ class LnGatedProjection {
   }
 
   const Params& params_;
-  WeightPanel<Arch, 2 * Result::kRows, Width, RowStart> weights_;
+  WeightPanel<Arch, 2 * Result::kRows, Width, RowStart, kStreams> weights_;
   int first_channel_;
   float bias_[Result::kLaneRows];
   float gate_bias_[Result::kLaneRows];  // times -log2(e)

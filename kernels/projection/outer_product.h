@@ -1,5 +1,5 @@
-// The two forms of the outer product mean over a shallow alignment: parameters and launchers.
-// Both need a result that is not empty.
+// The three ways to finish an outer product mean: parameters and launchers.
+// All need a result that is not empty.
 #pragma once
 
 #include "platform/sizes.h"
@@ -26,6 +26,20 @@ struct OuterUpdateParams {
   Half* out;  // [rows, columns]
 };
 
+struct OuterFinishParams {
+  ProjectionShape shape;  // pairs, left channels x kOuterRightWidth, and output channels
+  int positions;
+  const Half* x;        // [pairs / positions, left channels, positions, kOuterRightWidth]
+  const Half* weights;  // [depth, columns]
+  const float* gains;   // [columns], as is the next
+  const float* bias;
+  const float* norm;     // [pairs]
+  const Half* residual;  // may be out itself
+  const Half* keep;      // [pairs], or null if all are live
+  float epsilon;
+  Half* out;  // [pairs, columns]
+};
+
 struct OuterProductParams {
   int rows;
   int positions;
@@ -39,6 +53,9 @@ struct OuterProductParams {
 
 template <class Arch>
 void launch_outer_update(const OuterUpdateParams& params, Stream stream);
+
+template <class Arch>
+void launch_outer_finish(const OuterFinishParams& params, Stream stream);
 
 template <class Arch>
 void launch_outer_product(const OuterProductParams& params, Stream stream);

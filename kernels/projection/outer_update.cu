@@ -38,6 +38,9 @@ class OuterUpdate {
   static constexpr int kBlockColumns = 128;
   static constexpr bool kAligned = true;
 
+  template <int Rows, int Depth, int Threads>
+  using Left = RowMajorLeft<Rows, Depth, Threads, kAligned>;
+
   static LK_DEVICE const Half* weights(const Params& params, int) { return params.weights; }
 
   LK_DEVICE OuterUpdate(const Params& params, const TileOrigin& tile, Sums (&sums)[kProducts])

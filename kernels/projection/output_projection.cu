@@ -12,9 +12,11 @@ namespace lk {
 
 template <class Arch, int Width>
 class OutputProjection {
+  static constexpr int kWarps = Width <= 128 ? 4 : 8;
+
  public:
   using Params = OutputProjectionParams;
-  using Tiling = StationaryTiling<4, 2, 4096 / Width, 32, Width, 0>;
+  using Tiling = StationaryTiling<kWarps, 8 / kWarps, greater(4096 / Width, 32), 32, Width, 0>;
   static constexpr int kGroupChannels = 32;
   static constexpr bool kStreams = false;
   static constexpr bool kFinishes = false;
@@ -62,7 +64,7 @@ class OutputProjection {
 
 template <class Arch>
 void launch_output_projection(const OutputProjectionParams& params, Stream stream) {
-  NarrowWidths::choose(params.width, [&](auto width) {
+  EvoformerWidths::choose(params.width, [&](auto width) {
     launch_weight_stationary<OutputProjection<Arch, width>>("output_projection", params, stream);
   });
 }

@@ -7,6 +7,9 @@
 // their norm beside them. That fills its registers at width 128. So for wider rows several warps
 // take a part each, of both input and output, and add up their hidden layers through shared memory.
 // Blocks of four warps share an SM, and one's loads hide behind another's MMAs.
+//
+// With `Projects`, x first gains the output projection of the attention before it, in fp32. On its
+// own that product is bound by memory, and here x makes one trip for both.
 #include "projection/back_to_back/gemm.h"
 #include "projection/live_rows.h"
 #include "tile/generation.h"
@@ -14,7 +17,7 @@
 
 namespace lk {
 
-template <class Arch, int Width, int BlockRows, int Parts>
+template <class Arch, int Width, int BlockRows, int Parts, bool Projects>
 class TransitionKernel {
   static constexpr int kWarpWidth = Width / Parts;
   static constexpr int kStep = Width <= 64 ? 32 : 16;
@@ -31,10 +34,11 @@ class TransitionKernel {
   using Hidden = Accumulator<Arch, Sums::kRows, kStep>;
   using Slab = SharedTile<Width>;
   // The norm passes through shared memory in pieces, to become an MMA's operand. Where the
-  // registers are full its last piece stays there, beyond what the loop overwrites.
+  // registers are full its last pieces stay there, beyond what the loop overwrites.
   using Piece = SharedTile<32>;
   static constexpr int kPieces = kWarpWidth / Piece::kColumns;
-  static constexpr int kHeldPieces = lesser(kPieces, 3);
+  static constexpr bool kIsCrowded = std::is_same_v<Arch, Sm70> && Projects && Parts == 1;
+  static constexpr int kHeldPieces = lesser(kPieces, kIsCrowded ? 2 : 3);
   static constexpr int kPieceRows = kBlockRows * Parts;
 
   // Two stages of both slabs, then the mailboxes of warps that have partners.
@@ -46,14 +50,19 @@ class TransitionKernel {
                 kLoopBytes <= kHeldPieces * kPieceRows * Piece::kRowBytes);
 
  public:
-  static constexpr int kSharedBytes = greater(kLoopBytes, kPieces * kPieceRows * Piece::kRowBytes);
+  static constexpr int kSharedBytes =
+      greater(greater(kLoopBytes, kPieces * kPieceRows * Piece::kRowBytes),
+              Projects ? 2 * Width * Piece::kRowBytes : 0);
   static_assert(kSharedBytes <= kMaxSharedBytes / kMinBlocksPerSm);
 
   static LK_DEVICE void run(const Params& params) {
     const int first_row = block_index() * kBlockRows;
     const KeepTile<kBlockRows> keep(params.rows, first_row);
     Sums sums = {};
-    if (keep.any_live(params.rows, first_row)) TransitionKernel(params).transform(sums);
+    if (keep.any_live(params.rows, first_row)) {
+      if constexpr (Projects) project_heads(params, sums);
+      TransitionKernel(params).transform(sums);
+    }
     store(params, sums);
   }
 
@@ -111,17 +120,64 @@ class TransitionKernel {
   LK_DEVICE void transform(Sums& sums) {
     Gemm gemm({params_.contract.weights, Width, kHiddenBlock});
     fetch(0);
-    const uint32_t live = own_live_rows(params_);
-    for_each_chunk([&](int r, int i, int64_t place) {
-      widen(load_global_if(live >> Sums::rows_down(r) & 1, as_chunk(params_.x + place)),
-            sums.value[r] + i * kChunkElements);
-    });
+    if constexpr (!Projects) load_rows(params_, sums, own_live_rows(params_));
     normalise(sums);
     sync_block();  // the slabs overwrite the norms
     gemm.commit_first();
     copy_.commit(slab(0));
     sync_block();  // publishes the first slabs
     gemm.template run<kStageBytes>(sums, *this, params_.hidden, first_column());
+  }
+
+  static LK_DEVICE void load_rows(const Params& params, Sums& sums, uint32_t live) {
+    for_each_chunk([&](int r, int i, int64_t place) {
+      widen(load_global_if(live >> Sums::rows_down(r) & 1, as_chunk(params.x + place)),
+            sums.value[r] + i * kChunkElements);
+    });
+  }
+
+  // A warp reads its rows of the heads straight into an operand, a slice ahead, and the block
+  // shares the weights through two stages.
+  static LK_DEVICE void project_heads(const Params& params, Sums& sums) {
+    const uint32_t live = own_live_rows(params);
+    constexpr int kStage = Width * Piece::kRowBytes;
+    const TransposedLinear& layer = params.heads_projection;
+    TileCopy<Width, Piece::kColumns, kMaxThreads> copy(thread_index());
+    const Half* weights =
+        rows_below(layer.weights + copy.column(), Gemm::Order::source(copy.first_row()), Width);
+    const Half* heads = rows_below(params.heads, first_row() + Sums::row(0), Width);
+    OperandA<Arch, Sums::kRows, Piece::kColumns> next;
+    const auto fetch_slice = [&](int depth) {
+      copy.fetch([&](int below) {
+        return load_global_if(depth < Width, as_chunk(weights + depth + below * Width));
+      });
+      Arch::gather(
+          next, [&](int r) { return heads + depth + Sums::rows_down(r) * Width; },
+          [&](int r) { return depth < Width && live >> Sums::rows_down(r) & 1; });
+    };
+    fetch_slice(0);
+    load_rows(params, sums, live);
+    LK_UNROLL
+    for (int i = 0; i < Gemm::kLaneChunks; ++i) {
+      float bias[kChunkElements];
+      const int column = first_column() + Gemm::chunk_column(i);
+      widen(load_global_if(true, as_chunk(layer.bias + column)), bias);
+      sums.for_each([&](float& sum, int, int c) {
+        if (c / kChunkElements == i) sum += bias[c % kChunkElements];
+      });
+    }
+    SharedAddress stage = 0;
+    LK_NO_UNROLL
+    for (int depth = 0; depth < Width; depth += Piece::kColumns) {
+      auto slice = next;
+      copy.commit(Piece{0}.moved(stage));
+      fetch_slice(depth + Piece::kColumns);
+      sync_block();  // publishes this stage, and frees the other
+      Arch::arrange(slice);
+      Arch::multiply_add_transposed(sums, slice, Piece{0}.moved(stage).moved_down(first_column()));
+      stage = opaque(stage ^ kStage);
+    }
+    sync_block();  // the norm overwrites the weights
   }
 
   // Makes the first product's operand from the rows, and leaves in them what the output starts as.
@@ -264,21 +320,27 @@ class TransitionKernel {
   HalfPair bias_[Hidden::kLaneColumns / 2];
 };
 
-template <class Arch>
-void launch_transition(const TransitionParams& params, Stream stream) {
+template <class Arch, bool Projects>
+void launch_with_tile(const char* name, const TransitionParams& params, Stream stream) {
   const auto enqueue = [&](auto choice) {
     using Kernel = typename decltype(choice)::Type;
-    launch<Kernel>({"transition", ceil_div(params.rows.count, Kernel::kBlockRows),
-                    Kernel::kMaxThreads, Kernel::kSharedBytes, 1, Kernel::kBlockRows, params.width},
+    launch<Kernel>({name, ceil_div(params.rows.count, Kernel::kBlockRows), Kernel::kMaxThreads,
+                    Kernel::kSharedBytes, 1, Kernel::kBlockRows, params.width},
                    stream, params);
   };
   // A shallow alignment would leave most SMs idle, for as long as one takes over 128 wide rows.
   if (params.width == 256 && params.rows.count <= 64 * int64_t{multiprocessor_count(stream)}) {
-    return enqueue(Choice<TransitionKernel<Arch, 256, 32, 4>>{});
+    return enqueue(Choice<TransitionKernel<Arch, 256, 32, 4, Projects>>{});
   }
-  TransitionWidths::choose(params.width, [&](auto width) {
-    enqueue(Choice<TransitionKernel<Arch, width, 128, ceil_div<int>(width, 128)>>{});
+  EvoformerWidths::choose(params.width, [&](auto width) {
+    enqueue(Choice<TransitionKernel<Arch, width, 128, ceil_div<int>(width, 128), Projects>>{});
   });
+}
+
+template <class Arch>
+void launch_transition(const TransitionParams& params, Stream stream) {
+  if (params.heads) return launch_with_tile<Arch, true>("projected_transition", params, stream);
+  launch_with_tile<Arch, false>("transition", params, stream);
 }
 
 template void launch_transition<BuiltArch>(const TransitionParams&, Stream);

@@ -125,6 +125,10 @@ struct RoundToNearest {
   LK_DEVICE HalfPair operator()(float first, float second) const { return narrow(first, second); }
 };
 
+struct EveryRow {
+  LK_DEVICE bool operator()(int) const { return true; }
+};
+
 struct Sum {
   LK_DEVICE float operator()(float a, float b) const { return a + b; }
 };

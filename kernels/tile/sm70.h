@@ -72,14 +72,15 @@ struct Sm70 {
 
   // From global memory, in whole sectors, so `arrange` must follow. row_start(r) is where the row
   // starts that is to make the lane's r-th row of an accumulator.
-  template <int Rows, int Depth, class RowStart>
-  static LK_DEVICE void gather(OperandA<Sm70, Rows, Depth>& a, RowStart row_start) {
+  template <int Rows, int Depth, class RowStart, class IsWanted = EveryRow>
+  static LK_DEVICE void gather(OperandA<Sm70, Rows, Depth>& a, RowStart row_start,
+                               IsWanted is_wanted = {}) {
     LK_UNROLL
     for (int r = 0; r < Rows / 16; ++r) {
       const Chunk* chunks = reinterpret_cast<const Chunk*>(row_start(r)) + (lane_index() >> 1 & 1);
       LK_UNROLL
       for (int k = 0; k < Depth / 8; k += 2)
-        a.fragment[r / 2][k + r % 2] = load_global_if(true, chunks + k);
+        a.fragment[r / 2][k + r % 2] = load_global_if(is_wanted(r), chunks + k);
     }
   }
 

@@ -48,6 +48,13 @@ _LIBRARY_SYMBOLS: dict[str, tuple[str, str]] = {
     "norm": ("VoltaNormWmma", "VoltaNorm"),
     "norm_bwd": ("VoltaNormBwdWmma", "VoltaNormBwd"),
     "rope": ("VoltaRopeWmma", "VoltaRope"),
+    "ln_linear": ("VoltaLnLinearWmma", "VoltaLnLinear"),
+    "gated_output": ("VoltaGatedOutWmma", "VoltaGatedOut"),
+    "projected_transition": ("VoltaProjTransitionWmma", "VoltaProjTransition"),
+    "trimul_update": ("VoltaTrimulUpdateWmma", "VoltaTrimulUpdate"),
+    "opm_factors": ("VoltaOpmFactorsWmma", "VoltaOpmFactors"),
+    "opm_finish": ("VoltaOpmFinishWmma", "VoltaOpmFinish"),
+    "column_summary": ("VoltaColumnSummaryWmma", "VoltaColumnSummary"),
 }
 
 COLABFOLD_OPS = tuple(_SYMBOLS)

@@ -13,6 +13,7 @@ class Resources:
     registers: int  # of each thread
     static_shared_bytes: int  # of each block, on top of what a launch asks for
     stack_bytes: int  # of each thread: spilled registers, and arrays left in local memory
+    symbol: str = ""  # its mangled name, by which cuobjdump knows it
 
 
 def of_kernel(folder: Path, function: str) -> Resources:

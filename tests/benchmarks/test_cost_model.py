@@ -14,6 +14,7 @@ import pytest
 import cost
 import legacy_kernels
 from cost_model import ModelError
+from cost_model.blocks import block_cost
 from cost_model.control_flow import EXIT, analyse
 from cost_model.estimate import estimate
 from cost_model.ops import CASES, SteadyLoop, WholeKernel
@@ -92,6 +93,11 @@ Resource usage:
 
 
 class TestResources:
+    def test_fp16_shares_the_tensor_port_on_volta_alone(self):
+        (instruction,) = code_of("HADD2.F32")
+        assert instruction_cycles(instruction, 70) == {"issue": 0.25, "fp16": 0.5, "tensor": 0.5}
+        assert instruction_cycles(instruction, 75) == {"issue": 0.25, "fp16": 0.5}
+
     @pytest.mark.parametrize(
         ("text", "resource", "on_sm70", "on_sm75"),
         [
@@ -104,7 +110,6 @@ class TestResources:
             ("IMAD.HI", "fma", 1, 1),
             ("LEA.HI.X", "alu", 0.5, 0.5),
             ("FMNMX", "alu", 0.5, 0.5),
-            ("HADD2.F32", "fp16", 0.5, 0.5),
             ("MUFU.EX2", "xu", 2, 2),
             ("F2F.F16.F32", "xu", 2, 2),
             ("SHFL.BFLY", "lsu", 1, 1),
@@ -114,8 +119,8 @@ class TestResources:
             ("STS.64", "lsu", 2, 4),
             ("RED.E.ADD.F32.FTZ.RN", "lsu", 1, 2),
             ("LDS.U", "lsu", 1, 2),
-            ("LDS.U.64", "lsu", 1, 2),
-            ("LDS.U.128", "lsu", 2, 4),
+            ("LDS.U.64", "lsu", 2, 2),
+            ("LDS.U.128", "lsu", 4, 4),
             ("LDSM.16.M88", "lsu", 1, 2),
             ("LDSM.16.MT88.4", "lsu", 4, 8),
         ],
@@ -311,9 +316,8 @@ class TestEstimate:
 
 
 def attention_name(head_dim, aligned):
-    return (
-        f"_ZN2lk12kernel_entryINS_15AttentionKernelINS_4Sm70ELi{head_dim}ELb{aligned}ELb0EEEEEvT_"
-    )
+    values = f"Li{head_dim}ELNS_16AttentionVariantE{1 - aligned}E"
+    return f"_ZN2lk12kernel_entryINS_15AttentionKernelINS_4Sm70E{values}EEEEvT_"
 
 
 def test_a_case_finds_its_own_instantiation():
@@ -324,7 +328,7 @@ def test_a_case_finds_its_own_instantiation():
         attention_name(8, 0).replace("15Attention", "20ShortAttention"),
     ]
     assert case.find_function([*others, attention_name(8, 0)]) == attention_name(8, 0)
-    with pytest.raises(ModelError, match="AttentionKernel<Arch, 8, false, false>, found 0"):
+    with pytest.raises(ModelError, match="AttentionKernel<Arch, 8, 1>, found 0"):
         case.find_function(others)
 
 
@@ -362,7 +366,7 @@ class TestVerdict:
             code = {f: assemble(source)[0] for f, source in kernels.items()}
             for cc in (70, 75):
                 library = tmp_path / f"sm{cc}" / "liblegacy_kernels.so"
-                library.parent.mkdir()
+                library.parent.mkdir(exist_ok=True)
                 library.write_text("\n".join([f"arch = sm_{cc}", *usage]))
                 for f, listing in code.items():
                     Path(f"{library}.{f}").write_text(f"arch = sm_{cc}\nFunction : {f}\n{listing}")
@@ -393,11 +397,16 @@ class TestVerdict:
         assert [each["cycles"] for each in row["kernels"]] == [256, 256]
 
     def test_a_slow_kernel_fails(self, run_on):
-        # Four exponentials for 32 scores come to 256 cycles: over 239, but under 320.
+        # Five exponentials for 32 scores come to 320 cycles, which is PyPI's figure for sm_75.
+        assert "not under PyPI's 320.00" in run_on(exponentials=5).stderr
         result = run_on(exponentials=4)
         assert result.returncode == 1
         assert "attention 32 on sm_70 needs 256.00 cycles" in result.stderr
         assert "attention 32 on sm_75 needs 256.00 cycles; its target is 135" in result.stderr
+
+    def test_too_much_code_fails(self, run_on):
+        result = run_on(exponentials=2600)
+        assert re.search(r"attention 32 on sm_75 runs through \d+ bytes; its limit", result.stderr)
 
     def test_a_spill_fails_even_in_a_kernel_without_a_row(self, run_on):
         result = run_on(layer_norm_stack=16)
@@ -416,7 +425,7 @@ class TestVerdict:
 
 
 def test_rows_for_the_installed_libraries():
-    result = run_benchmark("--json")
+    result = run_benchmark("--json", "--all")
     # The verdict is a count of instructions and spills, not a time.
     assert result.returncode == 0, result.stderr
     rows = json.loads(result.stdout)
@@ -432,3 +441,22 @@ def test_rows_for_the_installed_libraries():
         assert row["cycles"] == sum(bounds) > 0
         assert 0 < row["registers"] <= 255
         assert row["spill_bytes"] == 0
+
+
+def test_whole_blocks_leave_few_warps_idle():
+    result = run_benchmark("--lengths")
+    assert result.returncode == 0, result.stdout + result.stderr
+    rows = [line.split() for line in result.stdout.splitlines() if "sm_75" in line]
+    cycles = {int(length): float(each) for dim, length, *_, each, _ in rows if dim == "32"}
+    assert cycles[100] > cycles[261] > cycles[384] > 128
+
+
+def test_a_block_runs_through_its_masks_but_not_its_rare_arms():
+    source = f"""
+        NOP; @P0 BRA >top; LDG.E.U16
+        top: {MMA}; MUFU.EX2; @P1 BRA >latch; FSEL; FSEL
+        latch: @P2 BRA >top; @P3 BRA >end; MUFU.LG2
+        end: EXIT"""
+    block = block_cost(analyse(code_of(source)), 1, 75)
+    assert (block.code_bytes, block.outside_instructions) == (10 * 16, 4)
+    assert block.cycles(3) == 4 * 0.25 + 3 * 2

@@ -22,7 +22,9 @@ BYTES = 2 * N * N
 def entries(*lines, others="", **settings):
     body = "\n".join(f"  {line}" for line in (f"%x = {SQUARE} parameter(0)", *lines))
     computations = hlo.parse(f"{others}\nENTRY %main (x: {SQUARE}) -> {SQUARE} {{\n{body}\n}}")
-    return timeline.Timeline(computations, T4, lambda op, size: 3.0, **settings).entries()
+    return timeline.Timeline(
+        computations, T4, lambda call: [3 * call.work.flops / 2048], **settings
+    ).entries()
 
 
 def computation(name, *lines):
@@ -118,7 +120,7 @@ def test_an_accelerated_pass_compiles_for_a_t4_with_its_products_in_float16():
     options = "--length", 100, "--depths", 40, 8, "--templates"
     report = gpu_compiler.output_of(gpu_compiler.BENCHMARKS / "pass_cost.py", *options)
     rows = {name: cells for name, *cells in (re.split("  +", x) for x in report.splitlines())}
-    assert rows["trimul_epilogue"][3] == str(2 * (48 + 4 + 2 * 4))
+    assert rows["trimul_update"][3] == str(2 * (48 + 4 + 2 * 4))
     assert float(rows["pass"][0]) > float(rows["pass"][4]) > 0
     # The structure module and the heads are the client's, and stay in float32.
     assert float(rows["GEMM in f32"][0]) < float(rows["GEMM in f16"][0])

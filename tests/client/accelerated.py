@@ -43,7 +43,7 @@ class Trunk:
         with emulator.counting() as self.counters:
             self.outputs = self._fused(*arguments)
         self.expected = self.trial.in_float32(*arguments)
-        assert self.backend.gpu or self.calls("trimul_epilogue")
+        assert self.backend.gpu or self.calls("trimul_update")
         return self.error(self.expected)
 
     def error(self, expected):

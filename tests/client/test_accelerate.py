@@ -47,9 +47,9 @@ def test_a_jitted_model_follows_the_context_and_keeps_its_form():
     before = traced(apply)
     with legacy_kernels.accelerate():
         with legacy_kernels.accelerate(70):
-            assert "VoltaTransitionWmma" in targets(traced(apply))
+            assert "VoltaProjTransitionWmma" in targets(traced(apply))
         during = traced(apply)
-    assert "VoltaTransition" in targets(during)
+    assert "VoltaProjTransition" in targets(during)
     assert targets(before) == targets(traced(apply)) == set()
     assert during.out_info == before.out_info
 
@@ -59,7 +59,7 @@ def test_the_configs_own_kernels_and_precision_are_overridden():
     plain.model.global_config.bfloat16 = False
     with legacy_kernels.accelerate():
         first, second = (targets(traced(seeded.runner(each).apply)) for each in (plain, with_flag))
-    assert "VoltaTransition" in first
+    assert "VoltaProjTransition" in first
     # The flag's layer norm may remain outside the trunk.
     assert first | {"VoltaLayerNorm"} == second
 
@@ -81,7 +81,7 @@ def test_ensembling(job):
     with legacy_kernels.accelerate(), emulator.counting() as counted:
         found = seeded.runner(whole).apply(*arguments)["prev"]
     # Two blocks in each sample. XLA may embed the templates once for both.
-    assert counted.calls["VoltaTrimulEpilogue"] >= 2 * (2 * 2 + 4 * job.templates)
+    assert counted.calls["VoltaTrimulUpdate"] >= 2 * (2 * 2 + 4 * job.templates)
     for name in ("prev_pair", "prev_msa_first_row"):
         assert error(found[name], expected[name]) <= 4e-3
 
@@ -90,7 +90,7 @@ def test_with_only_cc_the_cuda_calls_are_traced(monkeypatch):
     monkeypatch.setattr(emulator, "_registered", None)
     with legacy_kernels.accelerate(70):
         program = traced(seeded.runner(seeded.settings(JOB, blocks=1)).apply)
-    assert "@VoltaTransitionWmma_sm70(" in program.lower(lowering_platforms=("cuda",)).as_text()
+    assert "@VoltaProjTransitionWmma_sm70(" in program.lower(lowering_platforms=("cuda",)).as_text()
 
 
 def test_initialisation_and_training_are_left_to_the_client_and_logged_once(caplog):
@@ -116,7 +116,7 @@ def test_a_stack_of_an_unknown_width_is_left_to_the_client(caplog):
         found = jax.jit(seeded.trunk(case.settings()).apply)(*arguments)["pair"]
     (message,) = caplog.messages
     assert re.search(r"leaves a stack in evoformer/.*expected .* to the client", message)
-    assert counted.calls["VoltaTrimulEpilogue"] == 2  # those of the other stack
+    assert counted.calls["VoltaTrimulUpdate"] == 2  # those of the other stack
     assert error(found, expected) <= 4e-3
 
 

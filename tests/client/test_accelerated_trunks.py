@@ -109,7 +109,7 @@ def test_identical_templates_are_embedded_once(emulated, case):
             if name.startswith("template"):
                 trunk.features[name] = array.take(slots, axis=int(case is MONOMER))
         assert trunk.run() <= LIMIT
-        return trunk.calls("trimul_epilogue") // 2 - 2
+        return trunk.calls("trimul_update") // 2 - 2
 
     assert [embedded(slots) for slots in ([0, 1, 0, 0], [1, 1, 1, 1])] == [2, 1]
     # The monomer has a mask for the blank ones, and the multimer embeds them.

@@ -54,7 +54,7 @@ def first_inputs(op):
 @pytest.fixture(autouse=True)
 def samples_smaller_than_the_tiny_cases(monkeypatch):
     sample = Case.sample.fget
-    smaller = lambda case: sample(dataclasses.replace(case, most_sampled=min(case.most_sampled, 7)))  # noqa: E731
+    smaller = lambda case: sample(dataclasses.replace(case, most_sampled=min(case.most_sampled, 6)))  # noqa: E731
     monkeypatch.setattr(Case, "sample", property(smaller))
 
 

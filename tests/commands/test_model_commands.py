@@ -43,7 +43,7 @@ def test_bench_times_each_route(tmp_path, capsys):
     with emulator.counting() as counted:
         assert bench.run_model_benchmark(Backend(75), [TINY], path, repeats=2, blocks=1)
     # Three passes of two blocks, each with two triangle multiplications.
-    assert (counted.calls["VoltaTrimulEpilogue"], counted.calls["VoltaGdp"]) == (12, 24)
+    assert (counted.calls["VoltaTrimulUpdate"], counted.calls["VoltaGdp"]) == (12, 24)
     passes = json.loads(path.read_text())["passes"]
     assert [each["route"] for each in passes] == ["accelerated", "flag", "default"]
     assert all(len(each["pass_seconds"]) == 2 and each["peak_bytes"] > 1e6 for each in passes)

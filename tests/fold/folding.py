@@ -87,9 +87,7 @@ class Run:
     def assert_fused(self, cc, passes, template_blocks=0):
         """Fail unless every block of so many passes ran on that card's tensor cores."""
         blocks = passes * (2 * short_model.BLOCKS + template_blocks)
-        assert (
-            self.counters["calls"][registry.generation_symbol("trimul_epilogue", cc)] == 2 * blocks
-        )
+        assert self.counters["calls"][registry.generation_symbol("trimul_update", cc)] == 2 * blocks
         used = {70: self.counters["mma_m8n8k4"] > 0, 75: self.counters["mma_m16n8k8"] > 0}
         assert used == {70: cc == 70, 75: cc == 75}
 

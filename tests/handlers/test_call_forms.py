@@ -12,17 +12,24 @@ from legacy_kernels import emulator
 from legacy_kernels.check.problems import (
     Attention,
     AttentionBackward,
+    ColumnSummary,
     GatedDualProj,
+    GatedOutput,
     LayerNorm,
     LnGatedDualProj,
+    LnLinear,
     LnProjection,
+    OpmFactors,
+    OpmFinish,
     OpmOuter,
     OpmUpdate,
     OutputProjection,
     PackedAttention,
+    ProjectedTransition,
     Transition,
     TrimmedAttention,
     TrimulEpilogue,
+    TrimulUpdate,
 )
 
 pytestmark = pytest.mark.jax_versions
@@ -104,6 +111,12 @@ def test_activation_zero_is_the_default(backend):
         OpmUpdate(4, 0, 32, 16),
         OpmOuter(0, 4, 16, 16),
         OpmOuter(4, 0, 16, 16),
+        *(kind(0, 64) for kind in (LnLinear, OpmFactors, GatedOutput, TrimulUpdate)),
+        LnLinear(3, 64, 0),
+        ProjectedTransition(0, 64, 64),
+        OpmFinish(0, 4, 2, 16),
+        OpmFinish(4, 0, 2, 16),
+        ColumnSummary(4, 0),
     ],
     ids=label,
 )

@@ -13,17 +13,24 @@ from legacy_kernels.check.problems import (
     OPM_FEATURES,
     WIDE_TRIMUL,
     Attention,
+    ColumnSummary,
     GatedDualProj,
+    GatedOutput,
     LayerNorm,
     LnGatedDualProj,
+    LnLinear,
     LnProjection,
+    OpmFactors,
+    OpmFinish,
     OpmOuter,
     OpmUpdate,
     OutputProjection,
     PackedAttention,
+    ProjectedTransition,
     Transition,
     TrimmedAttention,
     TrimulEpilogue,
+    TrimulUpdate,
 )
 
 EDGES = [
@@ -57,6 +64,8 @@ PACKED_EDGES = [
         for length in (1, 8, 9, 64, 129)
         for flags in FLAGS
     ),
+    *(PackedAttention(3, 1, n, 32, masked=True, unbiased=True) for n in (9, 33, 65, 128, 129, 161)),
+    *(PackedAttention(2, 1, 40, head_dim, unbiased=True) for head_dim in HEAD_DIMS),
     *(PackedAttention(2, 2, 40, head_dim, column=True) for head_dim in HEAD_DIMS),
     *(PackedAttention(3, 1, 43, head_dim, masked=True, spread=3) for head_dim in HEAD_DIMS),
     *(PackedAttention(3, 3, 7, head_dim, column=True, masked=True) for head_dim in HEAD_DIMS),
@@ -97,6 +106,14 @@ FUSED_EDGES = [
     *(Transition(rows, 64, 128, residual=True) for rows in ROW_EDGES),
     *(OpmUpdate(rows, 3, 32, 16, residual=True, keep=True) for rows in ROW_EDGES),
     *(OpmUpdate(2, columns, 32, 16, keep=True) for columns in (1, 7, 8, 9, 17)),
+    *(LnLinear(rows, 256, 288) for rows in ROW_EDGES),
+    *(OpmFactors(rows, width) for rows in ROW_EDGES for width in (64, 256)),
+    *(GatedOutput(rows, width, True) for rows in ROW_EDGES for width in (64, 128)),
+    *(GatedOutput(rows * 5, 64, repeats=5) for rows in ROW_EDGES),
+    *(TrimulUpdate(rows + rows % 2, 128, True) for rows in ROW_EDGES),
+    *(ProjectedTransition(rows, 128, 64) for rows in ROW_EDGES),
+    *(OpmFinish(3, columns, 2, 24, margin=1) for columns in ROW_EDGES),
+    *(ColumnSummary(rows, 2, masked=True) for rows in ROW_EDGES),
     *(OpmOuter(rows, 3, 16, 16) for rows in ROW_EDGES),
     *(OpmOuter(2, columns, 16, 16) for columns in (1, 4, 7, 8, 9, 31, 32, 33, 65, 129)),
 ]
@@ -109,6 +126,10 @@ MANY_TILES = [
         LnGatedDualProj(rows, 64, 128, keep),
         TrimulEpilogue(rows, 64, 64, 64, True, keep),
         LnProjection(rows, 64, 128, 4, keep),
+        *(kind(rows, width, keep=keep) for kind in (LnLinear, OpmFactors) for width in (64, 256)),
+        *(GatedOutput(rows, width, True, keep) for width in (64, 128)),
+        *(TrimulUpdate(rows + rows % 2, width, True, keep) for width in (64, 128)),
+        OpmFinish(rows // 43, 43, 2, 136, keep),
     )
 ] + [
     GatedDualProj(901, 64, 64),
@@ -119,6 +140,8 @@ MANY_TILES = [
     *(Transition(520, width, 128, residual=True, keep=True) for width in (64, 128, 256)),
     OpmUpdate(261, 9, 64, 64, residual=True, keep=True),
     OpmOuter(131, 9, 16, 32),
+    LnLinear(261, 256, 1024, keep=True),
+    LnProjection(261, 64, 640, 4),
 ]
 
 

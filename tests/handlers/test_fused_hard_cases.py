@@ -5,13 +5,17 @@ import pytest
 
 from kernel_testing import assert_close, assert_right, assert_same_bits, label, run
 from legacy_kernels.check.problems import (
+    GatedOutput,
     LnGatedDualProj,
+    LnLinear,
     LnProjection,
+    OpmFactors,
     OpmOuter,
     OpmUpdate,
     OutputProjection,
     Transition,
     TrimulEpilogue,
+    TrimulUpdate,
 )
 
 EACH_NORM = pytest.mark.parametrize(
@@ -21,6 +25,8 @@ EACH_NORM = pytest.mark.parametrize(
         *(TrimulEpilogue(9, size, size, 32) for size in (64, 128, 448)),
         *(LnProjection(9, depth, 64, 4) for depth in (64, 128)),
         *(Transition(9, width, 64) for width in (64, 128, 256)),
+        *(kind(9, width) for kind in (LnLinear, OpmFactors) for width in (64, 256)),
+        *(kind(10, width) for kind in (GatedOutput, TrimulUpdate) for width in (64, 128)),
     ],
     ids=label,
 )
@@ -87,7 +93,14 @@ def test_overflow_before_gating(backend, problem, weights):
 
 
 @pytest.mark.parametrize(
-    "problem", [LnGatedDualProj(9, 64, 64), TrimulEpilogue(9, 64, 64, 32)], ids=label
+    "problem",
+    [
+        LnGatedDualProj(9, 64, 64),
+        TrimulEpilogue(9, 64, 64, 32),
+        GatedOutput(9, 64),
+        TrimulUpdate(10, 64),
+    ],
+    ids=label,
 )
 def test_saturated_gates(backend, problem):
     call = problem.call()

@@ -15,12 +15,18 @@ from kernel_testing import (
 )
 from legacy_kernels import emulator
 from legacy_kernels.check.problems import (
+    GatedOutput,
     LnGatedDualProj,
+    LnLinear,
     LnProjection,
+    OpmFactors,
+    OpmFinish,
     OpmUpdate,
     OutputProjection,
+    ProjectedTransition,
     Transition,
     TrimulEpilogue,
+    TrimulUpdate,
 )
 
 SKIPPING = [
@@ -35,9 +41,20 @@ SKIPPING = [
     *(Transition(261, 64, 128, residual, keep=True) for residual in (False, True)),
     Transition(261, 256, 64, residual=True, keep=True),
     Transition(5201, 256, 64, keep=True),
+    OutputProjection(261, 256, 256, residual=True, keep=True),
+    *(kind(261, width, keep=True) for kind in (LnLinear, OpmFactors) for width in (64, 256)),
+    *(
+        kind(262, width, residual, keep=True)
+        for kind in (GatedOutput, TrimulUpdate)
+        for width in (64, 128)
+        for residual in (False, True)
+    ),
+    *(ProjectedTransition(261, width, 64, keep=True) for width in (128, 256)),
 ]
-# Its time goes on the residual, so it computes dead pairs too and discards them.
-MASKING = [OpmUpdate(29, 9, 32, 32, residual, keep=True) for residual in (False, True)]
+# Their time goes on memory, so they compute dead pairs too and discard them.
+MASKING = [OpmUpdate(29, 9, 32, 32, residual, keep=True) for residual in (False, True)] + [
+    OpmFinish(29, 9, 2, 32, keep=True)
+]
 EACH_PROBLEM = pytest.mark.parametrize("problem", SKIPPING + MASKING, ids=label)
 
 
@@ -51,7 +68,7 @@ def residual_of(call):
 
 def by_row(call, results):
     """The results that are not placeholders, with one row for each element of keep."""
-    channel_major = ("left", "right", "bias")
+    channel_major = ("bias",) if call.kernel == "opm_factors" else ("left", "right", "bias")
     return [
         each.T if name in channel_major else each.reshape(-1, each.shape[-1])
         for name, each in zip(call.result_names, results, strict=True)
@@ -62,9 +79,13 @@ def by_row(call, results):
 def poison(call, dead):
     """Fills what dead rows own with NaN, except the residual, which is their result."""
     for name, operand in call.operands.items():
-        if name in ("x", "x_cm", "norm") and operand is not residual_of(call):
-            rows = {"x": operand, "x_cm": operand.T, "norm": operand.reshape(-1)}[name]
-            rows[dead] = np.nan
+        if name in ("x", "heads", "x_cm", "product", "norm") and operand is not residual_of(call):
+            rows = {"x_cm": operand.T, "product": operand.T, "norm": operand.reshape(-1)}
+            rows.get(name, operand)[dead] = np.nan
+        elif name == "outer":
+            is_dead = np.zeros(keep_of(call).shape, bool)
+            is_dead[dead] = True
+            operand.swapaxes(1, 2)[is_dead.reshape(len(operand), -1)] = np.nan
 
 
 def assert_padded(call, results, dead):

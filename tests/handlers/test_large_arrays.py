@@ -15,16 +15,23 @@ from legacy_kernels.check import reference
 from legacy_kernels.check.problems import (
     Attention,
     AttentionBackward,
+    ColumnSummary,
     GatedDualProj,
+    GatedOutput,
     LayerNorm,
     LnGatedDualProj,
+    LnLinear,
     LnProjection,
+    OpmFactors,
+    OpmFinish,
     OpmOuter,
     OpmUpdate,
     OutputProjection,
     PackedAttention,
+    ProjectedTransition,
     Transition,
     TrimulEpilogue,
+    TrimulUpdate,
 )
 
 
@@ -102,6 +109,13 @@ def test_last_rows_of_a_huge_bias(emulated):
         (Transition(3, 64, 128, residual=True, keep=True), PAST_INT32 // 64),
         (OpmUpdate(3, 4, 32, 128, residual=True), PAST_INT32 // 512),
         (OpmOuter(3, 4, 16, 128), PAST_INT32 // 512),
+        (LnLinear(3, 256, 288, keep=True), PAST_INT32 // 256),
+        (OpmFactors(3, 256, keep=True), PAST_INT32 // 256),
+        (GatedOutput(3, 128, residual=True, keep=True), PAST_INT32 // 128),
+        (TrimulUpdate(6, 64, residual=True, keep=True), 33 * 2**20),
+        (ProjectedTransition(3, 64, 128, keep=True), PAST_INT32 // 64),
+        (OpmFinish(3, 4, 32, 16), PAST_INT32 // 4096),
+        (ColumnSummary(520, 3), PAST_INT32 // (520 * 64)),
     ],
     ids=lambda each: each if isinstance(each, int) else label(each),
 )
@@ -109,8 +123,11 @@ def test_last_rows_of_the_fused_ops(backend, problem, rows, odd):
     skip_on_a_small_card(backend)
     call = problem.call()
 
+    few = problem.columns if call.kernel == "column_summary" else problem.rows
+    many = rows + odd * (2 if call.kernel == "trimul_update" else 1)
+
     def lengthened(shape):
-        return tuple(rows + odd if extent == problem.rows else extent for extent in shape)
+        return tuple(many if extent == few else extent for extent in shape)
 
     operands = {
         name: zeros_around(each, lengthened(each.shape)) for name, each in call.operands.items()

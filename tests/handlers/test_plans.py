@@ -1,14 +1,24 @@
 """The launchers' plans, as Python sees them."""
 
 import collections
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 from kernel_testing import EACH_OP, label, run
-from legacy_kernels import emulator, plans
-from legacy_kernels.check.problems import HEAD_DIMS, Attention, GatedDualProj, LayerNorm
+from legacy_kernels import emulator, kernel_dir, plans, resources
+from legacy_kernels.check.problems import (
+    HEAD_DIMS,
+    Attention,
+    AttentionBackward,
+    DotAttention,
+    DotAttentionBackward,
+    GatedDualProj,
+    LayerNorm,
+)
+from legacy_kernels.hardware.cards import V100
 
 T4_SHARED_BYTES = 64 * 1024
 EPS = np.float32(1e-5)
@@ -17,7 +27,7 @@ EPS = np.float32(1e-5)
 @pytest.mark.parametrize(
     ("problem", "planner", "shape"),
     [
-        (Attention, plans.attention, (3, 2, 130, 43, 32)),
+        (Attention, plans.attention, (3, 2, 170, 43, 32)),
         (Attention, plans.attention, (128, 4, 1, 4, 16)),
         (LayerNorm, plans.layer_norm, (65, 128)),
         (LayerNorm, plans.layer_norm, (2, 40000)),
@@ -53,6 +63,24 @@ def test_a_plan_names_its_compiled_function(cc):
 @pytest.mark.parametrize("head_dim", HEAD_DIMS)
 def test_every_head_dim_fits_a_t4(cc, head_dim):
     assert 0 < plans.attention(cc, 512, 8, 1044, 1044, head_dim).shared_bytes <= T4_SHARED_BYTES
+
+
+@pytest.mark.parametrize(
+    ("problem", "warps"),
+    [
+        (Attention(2, 1, 64, 64, 128), 8),
+        (Attention(2, 1, 64, 67, 128), 8),
+        (DotAttention(2, 1, 64, 64, 128, causal=True), 8),
+        (AttentionBackward(2, 1, 64, 64, 128), 4),
+        (DotAttentionBackward(2, 1, 64, 64, 128, causal=True), 4),
+    ],
+    ids=lambda each: each if isinstance(each, int) else label(each),
+)
+def test_the_widest_heads_keep_their_warps_on_a_v100(problem, warps):
+    for plan in problem.call().plans(70):
+        registers = resources.of_kernel(Path(kernel_dir(70)), plan.function).registers
+        blocks = V100.blocks_per_sm(plan.threads, registers, plan.shared_bytes)
+        assert blocks * plan.threads >= 32 * warps
 
 
 @pytest.mark.parametrize("cc", [70, 75])

@@ -19,7 +19,7 @@ EACH_HANDLER = pytest.mark.parametrize("problem", EACH_OP, ids=lambda each: each
 DTYPES = ["float16", "float32", "uint8", "int32", "bool", jax.numpy.bfloat16]
 VALUES = [True, np.int32(1), np.int64(1), np.float32(1), np.float64(1), "one", np.ones(2, np.int64)]
 OPTIONAL = ("block_q", "block_k", "want_lse", "activation")
-BROADCAST_AXES = ("Bb", "Hb", "Gs", "Go", "Gt")
+BROADCAST_AXES = ("Bb", "Hb", "Gs", "Go", "Gt", "R")
 
 
 def replace(call, index, shape, dtype):

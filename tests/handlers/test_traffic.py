@@ -11,17 +11,24 @@ from legacy_kernels.check.problems import (
     OPM_FEATURES,
     WIDE_TRIMUL,
     Attention,
+    ColumnSummary,
     GatedDualProj,
+    GatedOutput,
     LayerNorm,
     LnGatedDualProj,
+    LnLinear,
     LnProjection,
+    OpmFactors,
+    OpmFinish,
     OpmOuter,
     OpmUpdate,
     OutputProjection,
     PackedAttention,
+    ProjectedTransition,
     Transition,
     TrimmedAttention,
     TrimulEpilogue,
+    TrimulUpdate,
 )
 
 
@@ -48,6 +55,14 @@ def result_bytes(call):
         *(Transition(43, width, 128, residual=True) for width in (64, 128, 256)),
         *(OpmUpdate(43, 3, 32, features, residual=True) for features in OPM_FEATURES),
         *(OpmOuter(9, 4, 16, features) for features in OPM_FEATURES),
+        *(Attention(2, 1, 21, 43, head_dim) for head_dim in (8, 16, 24, 32)),
+        PackedAttention(2, 1, 70, 32, unbiased=True),
+        OutputProjection(43, 256, 256, residual=True),
+        *(kind(43, width) for kind in (LnLinear, OpmFactors) for width in (64, 256)),
+        *(kind(46, width, True) for kind in (GatedOutput, TrimulUpdate) for width in (64, 128)),
+        *(ProjectedTransition(43, width, 64) for width in (64, 128, 256)),
+        OpmFinish(3, 43, 2, 128),
+        ColumnSummary(43, 2),
     ],
     ids=label,
 )
@@ -86,6 +101,12 @@ def test_batch_rows_share_each_bias_tile(emulated, head_dim, sharing_rows):
         TrimulEpilogue(32, 128, 128, 128, residual=True),
         LnProjection(64, 128, 512, 4),
         OutputProjection(32, 128, 128, residual=True),
+        LnLinear(64, 256, 1024),
+        OpmFactors(64, 256),
+        GatedOutput(64, 128, residual=True),
+        ProjectedTransition(128, 128, 256),
+        OpmFinish(2, 128, 32, 128),
+        ColumnSummary(512, 2),
     ],
     ids=label,
 )
@@ -116,9 +137,11 @@ def test_a_block_loads_its_weights_once_and_its_rows_in_whole_sectors(emulated, 
     assert more.global_store_bytes >= 0.9 * 32 * more.global_store_sectors
 
 
-def test_a_last_tile_of_few_keys_costs_half(emulated):
-    whole, more = (traffic(emulated, Attention(2, 1, 32, keys, 32).call()) for keys in (64, 69))
-    assert 4 * mmas(more) == 5 * mmas(whole)
+@pytest.mark.parametrize("queries", [1, 136, 261, 523])
+def test_leftover_queries_take_blocks_of_one_warp(emulated, queries):
+    launches = Attention(4, 1, queries, 40, 32).call().plans(emulated.cc)
+    strips = sum(plan.blocks * plan.threads // 32 * plan.tile[0] for plan in launches)
+    assert strips == 4 * -(-queries // 32)
 
 
 def test_attention_requests_few_bytes_for_a_score(emulated):

@@ -87,6 +87,15 @@ def test_the_default_needs_a_library_built_for_the_card(install, cards, built, d
     assert explain("xla") == ops.Choice("gated_projection", "xla", "it was asked for")
 
 
+@pytest.mark.parametrize(("depth", "default"), [(760, "kernel"), (768, "xla")])
+def test_deep_gated_projections_are_left_to_cublas(install, depth, default):
+    install(T4)
+    arrays = np.ones((3, depth), np.float16), np.ones((depth, 2, 8), np.float16)
+    assert ops.explain(ops.gated_projection, *arrays).implementation == default
+    insisted = ops.explain(ops.gated_projection, *arrays, implementation="kernel")
+    assert insisted.implementation == "kernel"
+
+
 def test_a_card_that_no_library_runs_on(install):
     install(P100)
     assert explain().implementation == "xla"

@@ -24,10 +24,11 @@ struct Tiling {
 template <class Arch>
 constexpr Tiling wide_head_tiling(int head_dim) {
   // Turing can halve a warp's rows. Volta's MMA has 32, so it holds them in shared memory, where
-  // 128 rows of the widest heads would leave no room for the stream.
+  // 128 rows of the widest heads would leave no room for the stream. With short steps, two blocks
+  // of 64 rows share an SM.
   if (std::is_same_v<Arch, Sm75>) return {1, 8, 16, 16};
   if (head_dim <= 96) return {1, 4, 32, 16, false};
-  return {1, 2, 32, 16, false, false};
+  return {1, 2, 32, 8, false, false};
 }
 
 // Batch rows in flight share the bias, and their dbias is summed before it goes to memory.
@@ -42,8 +43,8 @@ constexpr Tiling query_tiling(int head_dim, bool general) {
 
 template <class Arch>
 constexpr Tiling key_tiling(int head_dim, bool aligned_bias, bool general, bool makes_dkey) {
-  if (general && makes_dkey && head_dim > 96 && std::is_same_v<Arch, Sm70>)
-    return {1, 2, 32, 8, false, false};
+  if (!makes_dkey && head_dim > 96 && std::is_same_v<Arch, Sm70>)
+    return {1, 2, 32, 16, false, false};
   if (general && head_dim <= 32) return {1, 4, 32, head_dim <= 16 ? 32 : 16};
   if (general && head_dim <= 64 && std::is_same_v<Arch, Sm75>) return {1, 4, 16, 16};
   if (head_dim <= 16) return {head_dim <= 8 ? 4 : 2, 4, 32, 16};

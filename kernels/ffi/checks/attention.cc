@@ -49,7 +49,8 @@ AttentionParams packed_params(const Call& call) {
                              length, length, head_dim_of(p, 4)};
   const int64_t slot = shape.heads * shape.head_dim;
   if (column && slot > 0) p.limited_extent(1, kMaxPositionStride / (slots * slot), "Y");
-  bias.require_shape({shape.heads, length, length}, "[H, S, S]");
+  const bool has_bias = !bias.has_shape({1});
+  if (has_bias) bias.require_shape({shape.heads, length, length}, "[H, S, S], or [1] for none");
   kmask.require_shape({shape.batch, length}, column ? "[Y, X]" : "[X, Y]");
   gate_bias.require_shape({shape.heads, shape.head_dim}, "[H, D]");
   out.require_shape({p.extent(0), p.extent(1), shape.heads, shape.head_dim}, "[X, Y, H, D]");
@@ -61,9 +62,15 @@ AttentionParams packed_params(const Call& call) {
         data, column ? step : leap, shape.head_dim, int(column ? leap : step)};
   };
   const auto slot_at = [&](int index) { return heads_at(p.data() + index * slot, slots * slot); };
-  AttentionParams params{
-      shape,       slot_at(0),   slot_at(1), slot_at(2), heads_at(out.data(), slot),
-      bias.data(), kmask.data(), nullptr,    scale};
+  AttentionParams params{shape,
+                         slot_at(0),
+                         slot_at(1),
+                         slot_at(2),
+                         heads_at(out.data(), slot),
+                         has_bias ? bias.data() : nullptr,
+                         kmask.data(),
+                         nullptr,
+                         scale};
   if (slots == 4) {
     params.gate = slot_at(3);
     params.gate_bias = gate_bias.data();

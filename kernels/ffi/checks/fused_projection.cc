@@ -4,47 +4,38 @@
 namespace lk::ffi {
 namespace {
 
-// Two operands in a row, with the contract's names for them.
-struct Pair {
-  size_t index;
-  const char* first;
-  const char* second;
-};
-
-Norm norm_of(const Call& call, Pair names, int width, const char* axes) {
-  const auto scale = call.operand<float>(names.index, names.first);
-  const auto offset = call.operand<float>(names.index + 1, names.second);
-  scale.require_shape({width}, axes);
-  offset.require_shape({width}, axes);
-  return {scale.data(), offset.data(), epsilon_of(call)};
-}
-
-TransposedLinear linear_of(const Call& call, Pair names, int channels, int width,
-                           const char* axes) {
-  const auto weights = call.operand<Half>(names.index, names.first);
-  const auto bias = call.operand<Half>(names.index + 1, names.second);
-  weights.require_shape({channels, width}, axes);
-  bias.require_shape({channels}, "one for each row of its weights");
-  return {weights.data(), bias.data()};
-}
-
-// The first extent of a matrix of weights.
-int channels_of(const Call& call, Pair names, const char* axes, const char* axis, int multiple) {
-  const auto weights = call.operand<Half>(names.index, names.first);
-  weights.require_rank(2, axes);
-  return weights.multiple_extent(0, multiple, kMaxFusedChannels, axis);
-}
-
-int rows_of(const Argument& x, const char* axes) {
-  x.require_rank(2, axes);
-  return x.limited_extent(0, kMaxFusedRows, "M");
-}
-
 int count_attribute(const Call& call, const char* name, int multiple, int64_t most) {
   const int64_t count = call.attribute<int64_t>(name);
   if (count >= 0 && count <= most && count % multiple == 0) return count;
   const std::string step = multiple > 1 ? ", in steps of " + std::to_string(multiple) : "";
   refuse_attribute(name, count, ("0 to " + std::to_string(most) + step).c_str());
+}
+
+TransitionParams transition_params(const Call& call, bool add_input) {
+  call.require_results({"out"});
+  const auto x = call.operand<Half>(0, "x");
+  const auto w2 = call.operand<Half>(5, "w2T");
+  const auto b2 = call.operand<Half>(6, "b2");
+  const auto out = call.result<Half>(0, "out");
+
+  const int rows = rows_of(x, "[M, C]");
+  const int width = x.listed_extent(1, EvoformerWidths{}, "C");
+  const Norm norm = norm_of(call, {1, "s", "o"}, width, "[C]");
+  const Pair names{3, "w1T", "b1"};
+  const int hidden = channels_of(call, names, "[H, C]", "H", kHiddenBlock);
+  const auto expand = linear_of(call, names, hidden, width, "[H, C]");
+  w2.require_shape({hidden / kHiddenBlock, width, kHiddenBlock}, "[H / 64, C, 64]");
+  b2.require_shape({width}, "[C]");
+  const Half* keep = keep_of(call, 7, rows);
+  out.require_shape({rows, width}, "[M, C]");
+
+  if (rows > 0 && hidden == 0) call.operand<Half>(3, "w1T").refuse("H of at least 64");
+  return TransitionParams{{rows, keep},           width,     hidden,    x.data(), norm, expand,
+                          {w2.data(), b2.data()}, add_input, out.data()};
+}
+
+std::optional<TransitionParams> unless_empty(const TransitionParams& params) {
+  return params.rows.count ? std::optional(params) : std::nullopt;
 }
 
 }  // namespace
@@ -148,7 +139,7 @@ std::optional<OutputProjectionParams> OutputProjection::check(const Call& call) 
   const auto out = call.result<Half>(0, "out");
 
   const int rows = rows_of(x, "[M, K]");
-  const int width = x.listed_extent(1, NarrowWidths{}, "K");
+  const int width = x.listed_extent(1, EvoformerWidths{}, "K");
   const Pair names{1, "wT", "b"};
   const int channels = channels_of(call, names, "[N, K]", "N", 32);
   const auto projection = linear_of(call, names, channels, width, "[N, K]");
@@ -165,29 +156,20 @@ std::optional<OutputProjectionParams> OutputProjection::check(const Call& call) 
 
 std::optional<TransitionParams> Transition::check(const Call& call) {
   call.require_operands({"x", "s", "o", "w1T", "b1", "w2T", "b2", "keep"}, "x");
-  call.require_results({"out"});
   call.allow_attributes({"eps", "add_input", "has_keep"});
-  const bool add_input = call.attribute<bool>("add_input");
-  const auto x = call.operand<Half>(0, "x");
-  const auto w2 = call.operand<Half>(5, "w2T");
-  const auto b2 = call.operand<Half>(6, "b2");
-  const auto out = call.result<Half>(0, "out");
+  return unless_empty(transition_params(call, call.attribute<bool>("add_input")));
+}
 
-  const int rows = rows_of(x, "[M, C]");
-  const int width = x.listed_extent(1, TransitionWidths{}, "C");
-  const Norm norm = norm_of(call, {1, "s", "o"}, width, "[C]");
-  const Pair names{3, "w1T", "b1"};
-  const int hidden = channels_of(call, names, "[H, C]", "H", kHiddenBlock);
-  const auto expand = linear_of(call, names, hidden, width, "[H, C]");
-  w2.require_shape({hidden / kHiddenBlock, width, kHiddenBlock}, "[H / 64, C, 64]");
-  b2.require_shape({width}, "[C]");
-  const Half* keep = keep_of(call, 7, rows);
-  out.require_shape({rows, width}, "[M, C]");
-
-  if (out.is_empty()) return std::nullopt;
-  if (hidden == 0) call.operand<Half>(3, "w1T").refuse("H of at least 64");
-  return TransitionParams{{rows, keep},           width,     hidden,    x.data(), norm, expand,
-                          {w2.data(), b2.data()}, add_input, out.data()};
+std::optional<TransitionParams> ProjectedTransition::check(const Call& call) {
+  call.require_operands({"x", "s", "o", "w1T", "b1", "w2T", "b2", "keep", "heads", "woT", "bo"},
+                        "x");
+  call.allow_attributes({"eps", "has_keep"});
+  TransitionParams params = transition_params(call, true);
+  const auto heads = call.operand<Half>(8, "heads");
+  heads.require_shape({params.rows.count, params.width}, "[M, C]");
+  params.heads = heads.data();
+  params.heads_projection = linear_of(call, {9, "woT", "bo"}, params.width, params.width, "[C, C]");
+  return unless_empty(params);
 }
 
 }  // namespace lk::ffi

@@ -49,6 +49,58 @@ std::optional<OuterUpdateParams> OuterUpdate::check(const Call& call) {
                            out.data()};
 }
 
+std::optional<OuterFinishParams> OuterFinish::check(const Call& call) {
+  call.require_operands({"outer", "w", "gains", "bias", "norm", "residual", "keep"}, "residual");
+  call.require_results({"out"});
+  call.allow_attributes({"eps", "first_row", "has_keep"});
+  const float epsilon = epsilon_of(call);
+  const int64_t first_row = call.attribute<int64_t>("first_row");
+  const auto outer = call.operand<Half>(0, "outer");
+  const auto weights = call.operand<Half>(1, "w");
+  const auto gains = call.operand<float>(2, "gains");
+  const auto bias = call.operand<float>(3, "bias");
+  const auto norm = call.operand<float>(4, "norm");
+  const auto residual = call.operand<Half>(5, "residual");
+  const auto out = call.result<Half>(0, "out");
+
+  outer.require_rank(4, "[B, C, D, 32]");
+  residual.require_rank(3, "[R, D, F]");
+  const int width = outer.limited_extent(1, kMaxFusedChannels, "C");
+  const int positions = outer.limited_extent(2, kMaxPositions, "D");
+  const int64_t rows = outer.limited_extent(0, kMaxFusedRows / greater(positions, 1), "B");
+  const int64_t all_rows = residual.limited_extent(0, kMaxPositions, "R");
+  const int channels = residual.multiple_extent(2, kChunkElements, kMaxFusedChannels, "F");
+  outer.require_shape({rows, width, positions, kOuterRightWidth}, "[B, C, D, 32]");
+  weights.require_shape({width * kOuterRightWidth, channels}, "[C * 32, F]");
+  gains.require_shape({channels}, "[F]");
+  bias.require_shape({channels}, "[F]");
+  norm.require_shape({all_rows, positions}, "[R, D]");
+  residual.require_shape({all_rows, positions, channels}, "[R, D, F]");
+  const Half* keep = keep_of(call, 6, all_rows * positions, "[R * D]");
+  out.require_shape({all_rows, positions, channels}, "[R, D, F]");
+  // Only an alias keeps the rows that the call does not write.
+  if (rows > all_rows || (rows < all_rows && !out.is_empty() && residual.data() != out.data()))
+    outer.refuse("B = R = " + std::to_string(all_rows) + ", or less if out replaces residual");
+  if (first_row < 0 || first_row > all_rows - rows)
+    refuse_attribute("first_row", first_row,
+                     ("0 to R - B = " + std::to_string(all_rows - rows)).c_str());
+
+  if (out.is_empty() || rows == 0) return std::nullopt;
+  if (width == 0) outer.refuse("C of at least 1");
+  const int64_t first = first_row * positions;
+  return OuterFinishParams{{rows * positions, width * kOuterRightWidth, channels},
+                           positions,
+                           outer.data(),
+                           weights.data(),
+                           gains.data(),
+                           bias.data(),
+                           norm.data() + first,
+                           residual.data() + first * channels,
+                           keep ? keep + first : nullptr,
+                           epsilon,
+                           out.data() + first * channels};
+}
+
 std::optional<OuterProductParams> OuterProduct::check(const Call& call) {
   call.require_operands({"left", "right", "wT"});
   call.require_results({"out"});

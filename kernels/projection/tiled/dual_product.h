@@ -15,6 +15,9 @@ struct DualProduct {
   static constexpr int kBlockColumns = BlockColumns;
   static constexpr bool kAligned = Aligned;
 
+  template <int Rows, int Depth, int Threads>
+  using Left = RowMajorLeft<Rows, Depth, Threads, kAligned>;
+
   template <class Params>
   static LK_DEVICE const Half* weights(const Params& params, int which) {
     return which == 0 ? params.projection.weights : params.gate.weights;

@@ -14,6 +14,7 @@
 //   kSkipsStrips             whether rows are few enough for a last tile's padding to matter
 //   kAligned                 promises that depth and columns are multiples of 8. Without it the
 //                            loop is the same, and each chunk moves whole if it can
+//   Left                     a TileCopy that finds x's slices, such as RowMajorLeft
 //   weights(params, i)
 //   Op(params, tile, sums)   sets the sums' first values, and starts the epilogue's loads
 //   store(tile, sums, scratch)
@@ -41,6 +42,16 @@ struct TileOrigin {
   int column;
   int rows;
   int columns;
+};
+
+template <int Rows, int Depth, int Threads, bool Aligned>
+struct RowMajorLeft : TileCopy<Rows, Depth, Threads> {
+  template <class Params>
+  LK_DEVICE void fetch(const Params& params, const TileOrigin& tile, int first_depth) {
+    const int depth = params.shape.depth;
+    TileCopy<Rows, Depth, Threads>::template fetch<Aligned>(
+        params.x + tile.row * depth + first_depth, depth, tile.rows, depth - first_depth);
+  }
 };
 
 // Shared memory for an Op to use as it likes, from TiledGemm::kOwnAt on.
@@ -179,8 +190,7 @@ class TiledGemm {
   LK_DEVICE void fetch(const TileOrigin origin, int first_depth) {
     const ProjectionShape& shape = params_.shape;
     const int depths = shape.depth - first_depth;
-    input_copy_.template fetch<Op::kAligned>(params_.x + origin.row * shape.depth + first_depth,
-                                             shape.depth, origin.rows, depths);
+    input_copy_.fetch(params_, origin, first_depth);
     const int64_t corner = int64_t{first_depth} * shape.columns + origin.column;
     LK_UNROLL
     for (int i = 0; i < Op::kProducts; ++i) {
@@ -200,7 +210,7 @@ class TiledGemm {
   }
 
   const Params& params_;
-  TileCopy<kBlockRows, kSlice, kMaxThreads> input_copy_;
+  typename Op::template Left<kBlockRows, kSlice, kMaxThreads> input_copy_;
   TileCopy<kSlice, Op::kBlockColumns, kMaxThreads> weight_copies_[Op::kProducts];
 };
 

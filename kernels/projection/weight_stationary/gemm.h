@@ -3,7 +3,8 @@
 // It computes the transposed product, weights . rows. A warp keeps the weights of a group of output
 // channels in its registers for the whole launch, so only activations move. Blocks are persistent
 // and take tiles of rows in turn: a tile is fetched into registers while the one before is
-// multiplied, normalised there, and shared with all warps as the MMA's right operand.
+// multiplied, normalised there, and shared with all warps as the MMA's right operand. Where one
+// block cannot hold every channel, adjacent blocks take a part each, and share the rows in L2.
 //
 // An Op supplies what happens on either side of the product:
 //   Params                  with KeptRows `rows` and `channels`
@@ -16,6 +17,8 @@
 //   project(stage, strip)   multiplies a strip of the tile and stores its results
 //   finish(stage, ...)      if kFinishes, work on the tile that belongs to no group
 #pragma once
+
+#include <algorithm>
 
 #include "projection/live_rows.h"
 #include "tile/sm70.h"
@@ -50,8 +53,9 @@ struct Strip {
 template <class Op>
 struct WeightStationaryGemm {
   struct Params : Op::Params {
-    int first_group;
-    int groups;  // from there on; at most one for each warp, unless the weights are streamed
+    int groups;
+    int parts;  // of the channels, each with a group for every warp
+    int grid_rows;
   };
   using Tiling = typename Op::Tiling;
   static constexpr int kMaxThreads = Tiling::kWarps * kWarpSize;
@@ -64,8 +68,11 @@ struct WeightStationaryGemm {
 
   static LK_DEVICE void run(const Params& params) {
     const KeptRows& rows = params.rows;
-    const int grid_rows = grid_blocks() * kTileRows;
-    int first_row = block_index() * kTileRows;
+    const int grid_rows = params.grid_rows;
+    const unsigned parts = Op::kStreams ? 1 : params.parts;
+    const int first_group = block_index() % parts * Tiling::kWarps;
+    const int groups = params.groups - first_group;
+    int first_row = block_index() / parts * kTileRows;
 
     // A dead row is not loaded, so keep runs a tile further ahead than the rows do.
     KeepTile<kTileRows> keep(rows, first_row);
@@ -74,7 +81,7 @@ struct WeightStationaryGemm {
     // With fewer groups than warps, a team of warps takes each group and divides the strips.
     int team_log2 = 0;
     LK_UNROLL
-    for (int most = Tiling::kWarps / 2; most > 0; most /= 2) team_log2 += params.groups <= most;
+    for (int most = Tiling::kWarps / 2; most > 0; most /= 2) team_log2 += groups <= most;
     const int warp = warp_uniform(warp_index());
     const int own_group = warp >> team_log2;
     const int own_strip = (warp - (own_group << team_log2)) * kStripRows;
@@ -83,7 +90,7 @@ struct WeightStationaryGemm {
     auto live = keep.live(rows, first_row);
     typename Op::Input next_input;
     next_input.fetch(params, first_row, live);
-    if (!Op::kStreams && own_group < params.groups) op.select(params.first_group + own_group);
+    if (!Op::kStreams && own_group < groups) op.select(first_group + own_group);
     sync_block();  // publishes what the op put into its own memory
 
     SharedAddress stage = Tiling::kOwnBytes;
@@ -98,7 +105,7 @@ struct WeightStationaryGemm {
       sync_block();  // publishes this stage, and frees any other
 
       LK_NO_UNROLL
-      for (int group = own_group; group < params.groups; group += Tiling::kWarps) {
+      for (int group = own_group; group < groups; group += Tiling::kWarps) {
         if constexpr (Op::kStreams) op.select(group);
         LK_NO_UNROLL
         for (int row = own_strip; row < kTileRows; row += kStripRows << team_log2) {
@@ -109,7 +116,7 @@ struct WeightStationaryGemm {
         if constexpr (!Op::kStreams) break;
       }
       if constexpr (Op::kFinishes) {
-        if (params.first_group == 0) op.finish(stage, first_row, live);
+        if (first_group == 0) op.finish(stage, first_row, live);
       }
 
       if constexpr (Tiling::kStages == 2) {
@@ -128,23 +135,22 @@ struct WeightStationaryGemm {
 template <class Op>
 void launch_weight_stationary(const char* name, const typename Op::Params& params, Stream stream) {
   using Tiling = typename Op::Tiling;
+  const int groups = params.channels / Op::kGroupChannels;
+  const int parts = Op::kStreams ? 1 : greater(ceil_div(groups, Tiling::kWarps), 1);
   const int64_t resident = int64_t{multiprocessor_count(stream)} * Tiling::kBlocksPerSm;
   // No grid is so large that row numbers two rounds ahead would overflow.
-  const int64_t most = lesser(resident, kMaxFusedRows / 4 / Tiling::kTileRows);
+  const int most = std::clamp<int64_t>(resident / parts, 1, kMaxFusedRows / 4 / Tiling::kTileRows);
+  const int teams = lesser(ceil_div(params.rows.count, Tiling::kTileRows), most);
   const LaunchPlan plan{name,
-                        lesser<int64_t>(ceil_div(params.rows.count, Tiling::kTileRows), most),
+                        checked_blocks(int64_t{teams} * parts),
                         WeightStationaryGemm<Op>::kMaxThreads,
                         Tiling::kSharedBytes,
                         1,
                         Tiling::kTileRows,
-                        params.channels,
+                        parts > 1 ? Tiling::kWarps * Op::kGroupChannels : params.channels,
                         Tiling::kStripRows};
-  // More channels than the warps can hold, which no model has, take several launches.
-  const int groups = params.channels / Op::kGroupChannels;
-  const int step = Op::kStreams ? groups : Tiling::kWarps;
-  for (int first = 0; first == 0 || first < groups; first += step) {
-    launch<WeightStationaryGemm<Op>>(plan, stream, {params, first, lesser(groups - first, step)});
-  }
+  launch<WeightStationaryGemm<Op>>(plan, stream,
+                                   {params, groups, parts, teams * Tiling::kTileRows});
 }
 
 }  // namespace lk

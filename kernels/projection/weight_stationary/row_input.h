@@ -11,10 +11,10 @@
 namespace lk {
 
 // Few lanes share a row, so that its sums take few shuffles. They take its chunks in turn.
-template <int Rows, int Width, int Threads>
+template <int Rows, int Width, int Threads, int LeastLanes = 4>
 struct RowShare {
   static constexpr int kWidth = Width;
-  static constexpr unsigned kLanes = greater(Threads / Rows, 4);
+  static constexpr unsigned kLanes = greater(Threads / Rows, LeastLanes);
   static constexpr int kRowStep = Threads / kLanes;
   static constexpr int kPasses = Rows / kRowStep;
   static constexpr int kChunks = Width / kChunkElements / kLanes;
@@ -49,6 +49,18 @@ class HalfRows {
             pass * Share::kRowStep * Share::kWidth / kChunkElements + i * Share::kLanes;
         chunks_[pass][i] = load_global_if(live >> Share::row(pass) & 1, own + step);
       }
+    }
+  }
+
+  // From wherever row_start(row of the tile) says.
+  template <class Bits, class RowStart>
+  LK_DEVICE void gather(Bits live, RowStart row_start) {
+    LK_UNROLL
+    for (int pass = 0; pass < Share::kPasses; ++pass) {
+      const Chunk* own = as_chunk(row_start(Share::row(pass))) + Share::chunk(0);
+      LK_UNROLL
+      for (int i = 0; i < Share::kChunks; ++i)
+        chunks_[pass][i] = load_global_if(live >> Share::row(pass) & 1, own + i * Share::kLanes);
     }
   }
 
@@ -98,6 +110,40 @@ class FloatColumns {
   float values_[Share::kPasses][Share::kChunks * kChunkElements];
 };
 
+// Takes a row that the lanes of a Share hold to mean 0 and variance 1.
+template <class Share, int Count>
+LK_DEVICE void standardise(float (&own)[Count], float epsilon) {
+  const auto row_sum = [](float part) { return sum_over_lanes(part, Share::kLanes); };
+  const Standardiser standard(Moments::of<Share::kWidth>(own, row_sum), epsilon);
+  LK_UNROLL
+  for (float& value : own) value = standard(value);
+}
+
+// Calls visit(pass, i, values) on each of the thread's chunks, after a norm with no scale or
+// offset.
+template <class Share, template <class> class Rows, class Visit>
+LK_DEVICE void for_each_standardised(const Rows<Share>& rows, float epsilon, Visit visit) {
+  LK_UNROLL
+  for (int pass = 0; pass < Share::kPasses; ++pass) {
+    float own[Share::kChunks * kChunkElements];
+    LK_UNROLL
+    for (int i = 0; i < Share::kChunks; ++i) rows.read(pass, i, own + i * kChunkElements);
+    standardise<Share>(own, epsilon);
+    LK_UNROLL
+    for (int i = 0; i < Share::kChunks; ++i) visit(pass, i, own + i * kChunkElements);
+  }
+}
+
+// That norm alone, for ops whose weights have absorbed the scale and the offset. It saves two
+// thirds of the shared-memory traffic. A dead row may become NaN.
+template <class Share, template <class> class Rows>
+LK_DEVICE void commit_standardised(const Rows<Share>& rows, SharedTile<Share::kWidth> tile,
+                                   float epsilon, int first_row = Share::row(0)) {
+  for_each_standardised(rows, epsilon, [&](int pass, int i, const float* values) {
+    Share::store(tile, pass, i, narrow(values), first_row);
+  });
+}
+
 // A layer norm whose scale and offset wait in shared memory.
 template <int Width, SharedAddress Base>
 class SharedNorm {
@@ -121,31 +167,19 @@ class SharedNorm {
   template <class Share, template <class> class Rows, class Bits>
   static LK_DEVICE void commit(const Rows<Share>& rows, SharedTile<Width> tile, Bits live,
                                float epsilon) {
-    LK_UNROLL
-    for (int pass = 0; pass < Share::kPasses; ++pass) {
-      float own[Share::kChunks * kChunkElements];
+    for_each_standardised(rows, epsilon, [&](int pass, int i, float* values) {
       LK_UNROLL
-      for (int i = 0; i < Share::kChunks; ++i) rows.read(pass, i, own + i * kChunkElements);
-      const Standardiser standard(
-          Moments::of<Width>(own, [](float part) { return sum_over_lanes(part, Share::kLanes); }),
-          epsilon);
-
-      LK_UNROLL
-      for (int i = 0; i < Share::kChunks; ++i) {
-        float* values = own + i * kChunkElements;
+      for (int half = 0; half < 2; ++half) {
+        const auto scale = load_shared<FloatQuad>(address(half, Share::chunk(i)));
+        const auto offset = load_shared<FloatQuad>(address(2 + half, Share::chunk(i)));
         LK_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          const auto scale = load_shared<FloatQuad>(address(half, Share::chunk(i)));
-          const auto offset = load_shared<FloatQuad>(address(2 + half, Share::chunk(i)));
-          LK_UNROLL
-          for (int j = 0; j < 4; ++j) {
-            float& value = values[4 * half + j];
-            value = fmaf(standard(value), scale.value[j], offset.value[j]);
-          }
+        for (int j = 0; j < 4; ++j) {
+          float& value = values[4 * half + j];
+          value = fmaf(value, scale.value[j], offset.value[j]);
         }
-        Share::store(tile, pass, i, select(live >> Share::row(pass) & 1, narrow(values), {}));
       }
-    }
+      Share::store(tile, pass, i, select(live >> Share::row(pass) & 1, narrow(values), {}));
+    });
   }
 
  private:

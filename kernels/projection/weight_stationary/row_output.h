@@ -57,17 +57,24 @@ class RowOutput {
     return (row & ~6u) | (row >> 1 & 2) | ((row ^ row << 1) & 4);
   }
 
+  // The inverse of that.
+  static LK_DEVICE unsigned unstaged_row(unsigned row) { return staged_row(staged_row(row)); }
+
   template <int Width>
   LK_DEVICE Residual read_residual(SharedTile<Width> strip) const {
-    const unsigned channel = first_channel_;
     Residual residual;
     LK_UNROLL
-    for (int c = 0; c < Sums::kLaneColumns; ++c) {
-      const auto own = strip.cursor(staged_row(Sums::column(c) % 8), channel / kChunkElements,
-                                    channel % kChunkElements * sizeof(Half));
-      residual.of_column[c] = load_shared<Run>(own.at(Sums::columns_along(c) / 8 * 8, 0));
-    }
+    for (int c = 0; c < Sums::kLaneColumns; ++c)
+      residual.of_column[c] = load_shared<Run>(staged_run(strip, c));
     return residual;
+  }
+
+  template <int Width>
+  LK_DEVICE SharedAddress staged_run(SharedTile<Width> strip, int c) const {
+    const unsigned channel = first_channel_;
+    const auto own = strip.cursor(staged_row(Sums::column(c) % 8), channel / kChunkElements,
+                                  channel % kChunkElements * sizeof(Half));
+    return own.at(Sums::columns_along(c) / 8 * 8, 0);
   }
 
   template <class Params>
@@ -78,6 +85,16 @@ class RowOutput {
       for (int r = 0; r < kRun; ++r) values[r] = sums.value[r][c];
       return narrow<kRun>(values);
     });
+  }
+
+  // The same with zeros in dead rows.
+  template <class Params>
+  LK_DEVICE void store_live(const Params& params, const Strip& strip, Sums sums) const {
+    const uint32_t live = strip.live >> Sums::column(0);
+    sums.for_each([&](float& sum, int, int c) {
+      if (!(live >> Sums::columns_along(c) & 1)) sum = 0;
+    });
+    store(params, strip, sums);
   }
 
   // Adds in fp32 and rounds once. A dead row is its residual, bit for bit.

@@ -7,11 +7,12 @@
 
 namespace lk {
 
+// For a warp that holds 64 channels.
 inline constexpr int kMaxResidentWidth = 128;
 
 // `RowStart` gives, for each r, the weights that are to make the lane's r-th row of the product.
 // Weights too wide for the registers are read from L2 for each product, a slice ahead.
-template <class Arch, int Channels, int Width, class RowStart>
+template <class Arch, int Channels, int Width, class RowStart, bool Streams = false>
 class WeightPanel {
  public:
   LK_DEVICE void select(const RowStart& row_start) {
@@ -42,7 +43,7 @@ class WeightPanel {
   }
 
  private:
-  static constexpr int kSlice = Width <= kMaxResidentWidth ? Width : 32;
+  static constexpr int kSlice = Streams ? 32 : Width;
   using Slice = OperandA<Arch, Channels, kSlice>;
 
   LK_DEVICE Slice slice_at(int depth) const {

@@ -12,7 +12,13 @@ from jax import Array
 
 from legacy_kernels import ffi
 from legacy_kernels.alphafold.masks import Masks, live_rows
-from legacy_kernels.alphafold.modules import Activations, Module, Parameters
+from legacy_kernels.alphafold.modules import (
+    Activations,
+    AxialAttention,
+    Module,
+    Parameters,
+    Transition,
+)
 from legacy_kernels.hardware.cards import round_up
 
 # cuBLAS's tensor-core kernels and our attention's fast one need rows of 16 bytes.
@@ -71,11 +77,18 @@ def run(
 
     def block(masks: Masks, state: Activations, scanned: Any) -> tuple[Activations, None]:
         arrays, keys = scanned
-        for index, (step, module) in enumerate(zip(stack.steps, unpack(arrays), strict=True)):
+        modules, unprojected = unpack(arrays), None
+        drops = [keys is not None and step.dropout_rate > 0 for step in stack.steps]
+        for index, (step, module) in enumerate(zip(stack.steps, modules, strict=True)):
             with jax.named_scope(step.scope):
-                drops_out = keys is not None and step.dropout_rate > 0
-                new = module(state, masks, add=not drops_out)
-                if drops_out:
+                if _chain(*modules[index : index + 2]) and not any(drops[index : index + 2]):
+                    unprojected = module.unprojected(state, masks)
+                    continue
+                if unprojected:
+                    new, unprojected = module.after(unprojected, state, masks), None
+                else:
+                    new = module(state, masks, add=not drops[index])
+                if drops[index]:
                     drawn = _survivors(step, keys[index], getattr(inputs, module.updates).shape)
                     kept = laid_out(drawn, module.updates)[: len(new)] * new
                     update = kept.astype(jnp.float32) / (1 - step.dropout_rate)
@@ -103,6 +116,12 @@ def run(
     whole_masks = Masks.of(laid_out(msa_mask, "msa"), laid_out(pair_mask, "pair"))
     end = jax.lax.switch(choice, [functools.partial(at_depth, depth) for depth in choices])
     return Activations(end.msa[jnp.argsort(order), :length], end.pair[:length, :length])
+
+
+def _chain(module: Module, following: Module | None = None) -> bool:
+    """Whether the following module's kernel can make this one's output projection."""
+    fits = isinstance(module, AxialAttention) and isinstance(following, Transition)
+    return fits and getattr(following, "updates", None) == module.updates
 
 
 def _pack(built: Any) -> tuple[Any, Callable[[Any], Any]]:

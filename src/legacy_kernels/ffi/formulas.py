@@ -48,6 +48,10 @@ def layer_norm(x: Any, scale: Any, offset: Any, *, eps: float) -> Any:
     return (nn().standardize(x.astype(np.float32), epsilon=eps) * scale + offset).astype(np.float16)
 
 
+def unit_norm(x: Any, eps: float) -> Any:
+    return layer_norm(x, 1, 0, eps=eps)
+
+
 def standardise(x: Any, eps: float, centred: bool) -> Any:
     x = x - x.mean(-1, keepdims=True) if centred else x
     return x * ((x * x).mean(-1, keepdims=True) + eps) ** -0.5

@@ -27,6 +27,8 @@ _NAMED: dict[str, Activation] = {
 # In the order of the handlers' `activation` attribute.
 _FUSED = (jax.nn.sigmoid, jax.nn.silu, jax.nn.gelu)
 _WIDEST = 2**29
+# From here on the products outweigh the traffic that fusing saves. Estimated for a T4.
+_CUBLAS_DEPTH = 768
 # Low enough that products of up to 500,000 do not overflow their gradients.
 _LIFTED_LOG2 = -3
 
@@ -54,7 +56,7 @@ def gated_projection(
         mask: boolean, and broadcasts to x's leading axes. Rows where it is False give zeros.
         activation: "sigmoid", "swish" or "silu" for SwiGLU, "gelu" for GeGLU in its tanh form, or
             a function. The kernel takes `jax.nn.sigmoid`, `jax.nn.silu` and `jax.nn.gelu`.
-        implementation: "kernel", "xla", or None for the kernel where it is supported.
+        implementation: "kernel", "xla", or None for the kernel at depths below 768.
 
     Raises:
         ValueError: an argument is malformed.
@@ -73,7 +75,10 @@ def gated_projection(
         names = ", ".join(map(repr, _NAMED))
         raise ValueError(f"{_OP}: activation is {activation!r}, expected {names} or a function")
 
-    target = choose(_OP, implementation, x, _obstacle(rows, wg, bg, function))
+    obstacle = _obstacle(rows, wg, bg, function)
+    if not obstacle and implementation is None and len(wg) >= _CUBLAS_DEPTH:
+        obstacle = f"the depth is {len(wg)}, and cuBLAS is faster from {_CUBLAS_DEPTH} on"
+    target = choose(_OP, implementation, x, obstacle)
     if target is None:
         out = function(_linear(rows, wg, bg)) * _linear(rows, wp, bp)
         return (out if mask is None else jnp.where(mask[..., None], out, 0)).astype(rows.dtype)

@@ -9,6 +9,7 @@ Dead MSA rows and padded residues get finite values that mean nothing.
 """
 
 from legacy_kernels.alphafold.modules.attention import (
+    AxialAttention,
     ColumnAttention,
     GlobalColumnAttention,
     RowAttention,
@@ -16,11 +17,12 @@ from legacy_kernels.alphafold.modules.attention import (
 )
 from legacy_kernels.alphafold.modules.base import Activations, Module, Parameters
 from legacy_kernels.alphafold.modules.outer_product import OuterProductMean
-from legacy_kernels.alphafold.modules.transition import MsaTransition, PairTransition
+from legacy_kernels.alphafold.modules.transition import MsaTransition, PairTransition, Transition
 from legacy_kernels.alphafold.modules.triangle import TriangleMultiplication
 
 __all__ = [
     "Activations",
+    "AxialAttention",
     "ColumnAttention",
     "GlobalColumnAttention",
     "Module",
@@ -29,6 +31,7 @@ __all__ = [
     "PairTransition",
     "Parameters",
     "RowAttention",
+    "Transition",
     "TriangleAttention",
     "TriangleMultiplication",
 ]

@@ -1,11 +1,13 @@
 """Gated self-attention over the MSA and the pair, along either axis with no transposition."""
 
-import jax
+import abc
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
 from legacy_kernels import ffi
-from legacy_kernels.alphafold.masks import Grid, Masks
+from legacy_kernels.alphafold.masks import Masks
 from legacy_kernels.alphafold.modules.base import (
     NORM_EPSILON,
     Activations,
@@ -16,109 +18,128 @@ from legacy_kernels.alphafold.modules.base import (
     half,
 )
 
-_PARTS = ("query", "key", "value", "gating")
+_WIDEST_LATE_GATE = 128  # Beyond it, no SM holds both the gate's weights and the output's.
 
 
-class _GatedAttention(Module):
+class Unprojected(NamedTuple):
+    """Attention's gated heads, whose output projection is left to the next module's kernel."""
+
+    heads: Array  # [positions, channels]
+    output: Linear
+
+
+class _Attention(Module):
     def __init__(self, target: ffi.Target, parameters: Parameters) -> None:
         super().__init__(target)
         self.norm = parameters.norm("query_norm")
-        self.gate_bias = parameters["attention/gating_b"]
-        self.heads, self.head_dim = self.gate_bias.shape
+        gate_bias = parameters["attention/gating_b"]
+        self.heads, self.head_dim = gate_bias.shape
         if (key_dim := parameters["attention/key_w"].shape[-1]) != self.head_dim:
             raise ffi.RefusedCall(
                 f"attention: keys have width {key_dim}, expected the values' {self.head_dim}"
             )
-        self.parts = [parameters[f"attention/{name}_w"] for name in _PARTS]
-        self.output = parameters["attention/output_w"], parameters["attention/output_b"]
 
-    @property
-    def packed(self) -> Array:
-        """The weights as [outputs, inputs], with the four parts one after another."""
-        return jnp.hstack([half(each.reshape(len(each), -1)) for each in self.parts]).T
+        def absorbed(name: str, bias: Array | None = None) -> Linear:
+            weights = parameters[f"attention/{name}_w"].reshape(len(self.norm.scale), -1)
+            bias = jnp.zeros(weights.shape[1]) if bias is None else bias.ravel()
+            return Linear(weights, bias).absorb(self.norm)
 
-    def attend(
-        self, x: Array, packed: Array, bias: Array, grid: Grid, *, column: bool, add: bool
-    ) -> Array:
-        keys = grid.along_columns if column else grid.along_rows
+        self.query, self.key, self.value = map(absorbed, ("query", "key", "value"))
+        self.gate, self.gate_bias = absorbed("gating", gate_bias), gate_bias.ravel()
+        self.output = Linear(
+            flat(parameters["attention/output_w"]), parameters["attention/output_b"]
+        )
+
+    def gate_and_project(self, x: Array, heads: Array, keep: Array, *, add: bool) -> Array:
+        (out,) = ffi.gated_output(
+            self.target,
+            *(flat(x), heads, *self.gate.transposed_half(), *self.output.transposed_half(), keep),
+            eps=NORM_EPSILON,
+            add_input=add,
+            in_place=add,
+        )
+        return jnp.reshape(out, x.shape)
+
+
+class AxialAttention(_Attention):
+    """Attention along the rows or the columns of the array that it updates."""
+
+    column: bool
+
+    def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
+        x, keep = getattr(state, self.updates), getattr(masks, self.updates).keep
+        if x.shape[-1] <= _WIDEST_LATE_GATE:
+            return self.gate_and_project(x, self._attend(state, masks, gated=False), keep, add=add)
+        (out,) = ffi.output_projection(
+            self.target,
+            self._attend(state, masks, gated=True),
+            *(*self.output.transposed_half(), flat(x) if add else None, keep),
+            in_place=add,
+        )
+        return jnp.reshape(out, x.shape)
+
+    def unprojected(self, state: Activations, masks: Masks) -> Unprojected:
+        return Unprojected(self._attend(state, masks, gated=True), self.output)
+
+    @abc.abstractmethod
+    def _inputs(
+        self, state: Activations, masks: Masks, layer: Linear
+    ) -> tuple[Array, Array | None, Array]:
+        """Return the layer's outputs, the pair bias, and what is still to be added to the gates."""
+
+    def _attend(self, state: Activations, masks: Masks, *, gated: bool) -> Array:
+        x, grid = getattr(state, self.updates), getattr(masks, self.updates)
+        layer = self.query.beside(self.key, self.value, *[self.gate] * gated)
+        packed, bias, gate_bias = self._inputs(state, masks, layer)
+        keys = grid.along_columns if self.column else grid.along_rows
         (heads,) = ffi.attention_packed_trim(
             self.target,
-            packed.reshape(*x.shape[:2], 4, self.heads, self.head_dim),
-            *(bias, keys.mask, half(self.gate_bias), keys.limits),
+            packed.reshape(*x.shape[:2], -1, self.heads, self.head_dim),
+            *(bias, keys.mask, half(gate_bias).reshape(self.heads, -1), keys.limits),
             scale=self.head_dim**-0.5,
-            column=column,
+            column=self.column,
         )
-        return self.finish(x, heads, grid, add=add)
-
-    def finish(self, x: Array, heads: Array, grid: Grid, *, add: bool) -> Array:
-        joined = heads.reshape(-1, self.heads * self.head_dim)
-        layer = Linear(flat(self.output[0]), self.output[1])
-        out = self.project_out(joined, layer, flat(x) if add else None, grid.keep)
-        return out.reshape(x.shape)
+        return jnp.reshape(heads, (-1, self.heads * self.head_dim))
 
 
-class RowAttention(_GatedAttention):
-    """Algorithm 7."""
+class ColumnAttention(AxialAttention):
+    """Algorithm 8."""
 
     updates = "msa"
+    column = True
+
+    def _inputs(
+        self, state: Activations, masks: Masks, layer: Linear
+    ) -> tuple[Array, Array | None, Array]:
+        operands = flat(state.msa), *layer.transposed_half(), masks.msa.keep
+        (packed,) = ffi.ln_linear(self.target, *operands, eps=NORM_EPSILON)
+        return packed, None, jnp.zeros_like(self.gate_bias)
+
+
+class RowAttention(ColumnAttention):
+    """Algorithm 7: the same along rows, with a bias from the pair."""
+
+    column = False
 
     def __init__(self, target: ffi.Target, parameters: Parameters) -> None:
         super().__init__(target, parameters)
         self.pair_norm = parameters.norm("feat_2d_norm")
         self.bias_weights = parameters["feat_2d_weights"]
 
-    def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
+    def _inputs(
+        self, state: Activations, masks: Masks, layer: Linear
+    ) -> tuple[Array, Array, Array]:
         _, bias = ffi.ln_projection(
             self.target,
             *(flat(state.pair), *self.pair_norm, None, half(self.bias_weights.T), masks.pair.keep),
             want=["bias"],
             eps=NORM_EPSILON,
         )
-        bias = bias.reshape(self.heads, *state.pair.shape[:2])
-        packed = self.project(flat(state.msa), self.norm, self.packed, masks.msa.keep)
-        return self.attend(state.msa, packed, bias, masks.msa, column=False, add=add)
+        packed, _, gate_bias = super()._inputs(state, masks, layer)
+        return packed, bias.reshape(self.heads, *state.pair.shape[:2]), gate_bias
 
 
-class ColumnAttention(_GatedAttention):
-    """Algorithm 8."""
-
-    updates = "msa"
-
-    def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
-        no_bias = jnp.zeros((self.heads, len(state.msa), len(state.msa)), jnp.float16)
-        packed = self.project(flat(state.msa), self.norm, self.packed, masks.msa.keep)
-        return self.attend(state.msa, packed, no_bias, masks.msa, column=True, add=add)
-
-
-class GlobalColumnAttention(_GatedAttention):
-    """Algorithm 19. A column's heads share their keys, so they are the queries of one head."""
-
-    updates = "msa"
-
-    def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
-        rows, length, _ = state.msa.shape
-        mask = masks.msa.mask[:, :, None]
-        (normed,) = ffi.layer_norm(self.target, flat(state.msa), *self.norm, eps=NORM_EPSILON)
-        total = jnp.sum(normed.reshape(state.msa.shape) * mask, axis=0, dtype=jnp.float32)
-        mean = total / (jnp.sum(mask, axis=0, dtype=jnp.float32) + 1e-10)
-        width = self.heads * self.head_dim
-        ends = width, width + 2 * self.head_dim
-        query_weights, shared_weights, gate_weights = jnp.split(self.packed.T, ends, 1)
-        queries = jnp.matmul(half(mean), query_weights).reshape(length, self.heads, 1, -1)
-        both = jnp.matmul(normed, shared_weights)
-        keys, values = both.reshape(rows, length, 2, 1, -1).transpose(2, 1, 0, 3, 4)
-        pooled, *_ = ffi.dot_product_attention(
-            self.target,
-            *(queries, keys, values, None, masks.msa.along_columns.mask),
-            scale=self.head_dim**-0.5,
-            is_causal=False,
-        )
-        logits = jnp.matmul(normed, gate_weights).reshape(rows, length, -1).astype(jnp.float32)
-        gates = jax.nn.sigmoid(logits + self.gate_bias.ravel())
-        return self.finish(state.msa, half(gates * pooled.reshape(length, -1)), masks.msa, add=add)
-
-
-class TriangleAttention(_GatedAttention):
+class TriangleAttention(AxialAttention):
     """Algorithms 13 and 14: around the starting node, or with `column` the ending node."""
 
     updates = "pair"
@@ -128,8 +149,11 @@ class TriangleAttention(_GatedAttention):
         self.column = column
         self.bias_weights = parameters["feat_2d_weights"]
 
-    def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
-        weights = self.packed, half(self.bias_weights.T)
+    def _inputs(
+        self, state: Activations, masks: Masks, layer: Linear
+    ) -> tuple[Array, Array, Array]:
+        # This kernel applies the norm's scale and offset itself.
+        weights = half(layer.weights.T), half(self.bias_weights.T)
         packed, bias = ffi.ln_projection(
             self.target,
             *(flat(state.pair), *self.norm, *weights, masks.pair.keep),
@@ -137,6 +161,29 @@ class TriangleAttention(_GatedAttention):
             eps=NORM_EPSILON,
         )
         bias = bias.reshape(self.heads, *state.pair.shape[:2])
-        if self.column:
-            bias = bias.swapaxes(1, 2)
-        return self.attend(state.pair, packed, bias, masks.pair, column=self.column, add=add)
+        return packed, bias.swapaxes(1, 2) if self.column else bias, self.gate_bias
+
+
+class GlobalColumnAttention(_Attention):
+    """Algorithm 19. A column's heads share their keys, so they are the queries of one head."""
+
+    updates = "msa"
+
+    def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
+        mask = masks.msa.along_columns.mask
+        shared = self.key.beside(self.value).transposed_half()
+        total, keys, values = ffi.column_summary(
+            self.target, state.msa, mask, *shared, eps=NORM_EPSILON
+        )
+        mean = total / (jnp.sum(mask, axis=1, keepdims=True, dtype=jnp.float32) + 1e-10)
+        weights, bias = self.query.transposed_half()
+        queries = jnp.matmul(half(mean), weights.T) + bias
+        pooled, *_ = ffi.dot_product_attention(
+            self.target,
+            queries.reshape(-1, self.heads, 1, self.head_dim),
+            *(keys[:, :, None], values[:, :, None], None, mask),
+            scale=self.head_dim**-0.5,
+            is_causal=False,
+        )
+        heads = pooled.reshape(len(pooled), -1)
+        return self.gate_and_project(state.msa, heads, masks.msa.keep, add=add)

@@ -1,4 +1,4 @@
-"""What the modules share: their interface, their parameters, and projections after a norm."""
+"""What the modules share: their interface, and their parameters."""
 
 import abc
 import math
@@ -16,7 +16,6 @@ NORM_EPSILON = 1e-5
 # Half of float16's range, which leaves room for rounding.
 SAFE_MAGNITUDE = 2.0**15
 
-_FUSED_WIDTHS = (64, 128)  # of `ln_projection` and `output_projection`
 _LEAST_BOUND = 1e-15  # keeps a channel of zeros from dividing by zero
 
 
@@ -57,11 +56,10 @@ class Linear(NamedTuple):
         whole = factors if self.output_scale is None else factors * self.output_scale
         return self._replace(bias=self.bias * factors, output_scale=whole)
 
-    def beside(self, other: "Linear") -> "Linear":
-        """Join two layers that are not scaled yet."""
-        return Linear(
-            jnp.hstack([self.weights, other.weights]), jnp.hstack([self.bias, other.bias])
-        )
+    def beside(self, *others: "Linear") -> "Linear":
+        """Join layers that share their norm, if any, before their outputs are scaled."""
+        weights, biases, *_ = zip(self, *others, strict=True)
+        return Linear(jnp.hstack(weights), jnp.hstack(biases), self.input_scale)
 
     def matrix(self) -> Array:
         rows = 1 if self.input_scale is None else self.input_scale[:, None]
@@ -115,26 +113,6 @@ class Module(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array: ...
-
-    def project(self, x: Array, norm: Norm, weights: Array, keep: Array) -> Array:
-        """Return norm(x) @ weights, for x of [positions, channels]."""
-        if x.shape[1] in _FUSED_WIDTHS:
-            return ffi.ln_projection(  # type: ignore[no-any-return]
-                self.target, x, *norm, weights, None, keep, want=["p"], eps=NORM_EPSILON
-            )[0]
-        (normed,) = ffi.layer_norm(self.target, x, *norm, eps=NORM_EPSILON)
-        return jnp.matmul(normed, weights.T)
-
-    def project_out(self, x: Array, layer: Linear, residual: Array | None, keep: Array) -> Array:
-        """Return layer(x) + residual, for x of [positions, channels]."""
-        weights, bias = layer.transposed_half()
-        if x.shape[1] in _FUSED_WIDTHS:
-            return ffi.output_projection(  # type: ignore[no-any-return]
-                self.target, x, weights, bias, residual, keep, in_place=residual is not None
-            )[0]
-        # In this order XLA leaves both additions to cuBLAS.
-        product = jnp.matmul(x, weights.T)
-        return (product if residual is None else product + residual) + bias
 
 
 def half(array: Array) -> Array:

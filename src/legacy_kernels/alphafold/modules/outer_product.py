@@ -13,10 +13,10 @@ from jax import Array
 from legacy_kernels import ffi
 from legacy_kernels.alphafold.masks import Masks
 from legacy_kernels.alphafold.modules.base import (
+    NORM_EPSILON,
     SAFE_MAGNITUDE,
     Activations,
     Module,
-    Norm,
     Parameters,
     flat,
     half,
@@ -42,7 +42,6 @@ class OuterProductMean(Module):
         projection = left.beside(right).absorb(norm)
         bounds = projection.bound()
         self.projection = projection.scaled(1 / bounds)  # so that no operand exceeds 1
-        self.norm = Norm.unit(len(norm.scale))
 
         self.bounds = jnp.split(bounds, 2)
         self.output, self.bias = parameters["output_w"], parameters["output_b"]
@@ -58,10 +57,11 @@ class OuterProductMean(Module):
         rows, length, width = state.msa.shape
         # A sum over the rows then just fits, and as little as possible underflows.
         reach = math.sqrt(SAFE_MAGNITUDE / rows)
-        weights, bias = self.projection.scaled(jnp.float32(reach)).transposed_half()
-        projected = self.project(flat(state.msa), self.norm, weights, masks.msa.keep)
-        projected = (projected + bias).reshape(rows, length, -1) * masks.msa.mask[:, :, None]
-        left, right = jnp.split(projected, 2, axis=-1)
+        layer = self.projection.scaled(jnp.float32(reach)).transposed_half()
+        factors = ffi.opm_factors(
+            self.target, flat(state.msa), *layer, half(masks.msa.mask).ravel(), eps=NORM_EPSILON
+        )
+        left, right = (factor.reshape(rows, length, -1) for factor in factors)
         pair = state.pair if add else jnp.zeros_like(state.pair)
         if rows <= _FEW_ROWS:
             return self._shallow(left, right, reach, pair, masks)
@@ -92,25 +92,18 @@ class OuterProductMean(Module):
     ) -> Array:
         rows, length, channels = left.shape
         height = length // strips
-        # With the right operand as [rows, channel, residue], the first product comes out as
-        # [i, left channel, right channel, j], and the second can read it where it lies.
-        right = right.swapaxes(1, 2).reshape(rows, -1)
         weights, gains = half(flat(self._weights(self.gains))), self.gains / reach**2
-        keep = masks.pair.keep.reshape(length, length)
-
-        def add_strip(index: Array, pair: Array) -> Array:
-            def strip(array: Array, axis: int = 0) -> Array:
-                return jax.lax.dynamic_slice_in_dim(array, index * height, height, axis)
-
-            outer = jnp.matmul(strip(left, 1).reshape(rows, -1).T, right)
-            sums = jnp.einsum(
-                "ikj,ikf->ijf",
-                outer.reshape(height, channels**2, length),
-                jnp.broadcast_to(weights, (height, *weights.shape)),
+        for first in range(0, length, height):
+            # Or XLA might make every strip before it uses the first.
+            left, pair = jax.lax.optimization_barrier((left, pair))
+            strip = left[:, first : first + height].reshape(rows, -1)
+            outer = jnp.matmul(strip.T, right.reshape(rows, -1))
+            (pair,) = ffi.opm_finish(
+                self.target,
+                *(outer.reshape(height, channels, length, -1), weights, gains, self.bias),
+                *(masks.sequences_per_pair, pair, masks.pair.keep),
+                eps=_EPSILON,
+                first_row=first,
+                in_place=True,
             )
-            divisor = _EPSILON + strip(masks.sequences_per_pair)
-            update = (sums * gains + self.bias) / divisor[:, :, None]
-            updated = half(strip(pair) + jnp.where(strip(keep)[:, :, None] > 0, update, 0))
-            return jax.lax.dynamic_update_slice_in_dim(pair, updated, index * height, 0)
-
-        return jax.lax.fori_loop(0, strips, add_strip, pair)  # type: ignore[no-any-return]
+        return pair

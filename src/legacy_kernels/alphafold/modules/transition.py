@@ -5,6 +5,7 @@ from jax import Array
 
 from legacy_kernels import ffi
 from legacy_kernels.alphafold.masks import Masks
+from legacy_kernels.alphafold.modules.attention import Unprojected
 from legacy_kernels.alphafold.modules.base import (
     NORM_EPSILON,
     Activations,
@@ -17,7 +18,7 @@ from legacy_kernels.alphafold.modules.base import (
 _HIDDEN_TILE = 64
 
 
-class _Transition(Module):
+class Transition(Module):
     def __init__(self, target: ffi.Target, parameters: Parameters) -> None:
         super().__init__(target)
         self.norm = parameters.norm("input_layer_norm")
@@ -28,22 +29,32 @@ class _Transition(Module):
             )
 
     def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
+        operands = self._operands(state, masks)
+        (out,) = ffi.transition(
+            self.target, *operands, eps=NORM_EPSILON, add_input=add, in_place=add
+        )
+        return jnp.reshape(out, getattr(state, self.updates).shape)
+
+    def after(self, attention: Unprojected, state: Activations, masks: Masks) -> Array:
+        """Return the array with attention's update added, and then this module's."""
+        (out,) = ffi.projected_transition(
+            self.target,
+            *(*self._operands(state, masks), attention.heads, *attention.output.transposed_half()),
+            eps=NORM_EPSILON,
+            in_place=True,
+        )
+        return jnp.reshape(out, getattr(state, self.updates).shape)
+
+    def _operands(self, state: Activations, masks: Masks) -> tuple[Array, ...]:
         x, grid = getattr(state, self.updates), getattr(masks, self.updates)
         tiles = self.second.weights.reshape(-1, _HIDDEN_TILE, x.shape[-1]).swapaxes(1, 2)
-        (out,) = ffi.transition(
-            self.target,
-            *(flat(x), *self.norm, *self.first.transposed_half()),
-            *(half(tiles), half(self.second.bias), grid.keep),
-            eps=NORM_EPSILON,
-            add_input=add,
-            in_place=add,
-        )
-        return jnp.reshape(out, x.shape)
+        second = half(tiles), half(self.second.bias)
+        return flat(x), *self.norm, *self.first.transposed_half(), *second, grid.keep
 
 
-class MsaTransition(_Transition):
+class MsaTransition(Transition):
     updates = "msa"
 
 
-class PairTransition(_Transition):
+class PairTransition(Transition):
     updates = "pair"

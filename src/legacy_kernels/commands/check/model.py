@@ -21,7 +21,7 @@ RELATIVE_L2_LIMIT = 4e-3
 REPRESENTATIONS = ("pair", "single")
 
 # What every fused stack with an MSA calls, and the client's own code without kernels never does.
-FUSED_OPS = ("attention_packed_trim", "ln_gated_dual_proj", "trimul_epilogue", "transition")
+FUSED_OPS = ("attention_packed_trim", "ln_gated_dual_proj", "trimul_update", "gated_output")
 
 # From a case's arguments to the representations, on the host.
 Trunk = Callable[..., dict[str, Any]]

@@ -35,6 +35,7 @@ def reference(
     """Attend along the second axis of `p`, or with `column` the first, and apply any gate."""
     by_row = p.swapaxes(0, 1) if column else p
     q, k, v = by_row[:, :, :3].transpose(2, 0, 3, 1, 4)
+    bias = bias if bias.ndim == 3 else np.zeros(1)
     out: Array = attention.reference(q, k, v, bias, kmask, scale=scale)[0].swapaxes(1, 2)
     if p.shape[2] == 4:
         out = out * sigmoid(by_row[:, :, 3] + gate_bias)
@@ -56,7 +57,8 @@ def trimmed_reference(
     out = np.zeros(by_row[:, :, 0].shape)
     rows, end = lims[:-1] > 0, int(lims[-1])
     if end > 0:
-        live = (by_row[rows, :end], bias[:, :end, :end], kmask[rows, :end], gate_bias)
+        bias = bias[:, :end, :end] if bias.ndim == 3 else bias
+        live = (by_row[rows, :end], bias, kmask[rows, :end], gate_bias)
         out[rows, :end] = reference(*live, scale=scale, column=False)
     return out.swapaxes(0, 1) if column else out
 
@@ -84,10 +86,13 @@ class PackedAttention:
     column: bool = False
     masked: bool = False
     spread: float = 1
+    unbiased: bool = False
 
     def label(self) -> str:
         shape = f"N={self.batch} H={self.heads} S={self.length} D={self.head_dim}"
-        flags = flags_label(gated=self.gated, column=self.column, masked=self.masked)
+        flags = flags_label(
+            gated=self.gated, column=self.column, masked=self.masked, unbiased=self.unbiased
+        )
         return shape + flags + f" spread={self.spread:g}" * (self.spread != 1)
 
     def call(self) -> Call:
@@ -97,12 +102,14 @@ class PackedAttention:
         p[:, :, 0] *= np.float16(self.spread)
         return attention_packed.bind(
             p,
-            random.normal((self.heads, self.length, self.length), self.spread),
+            None
+            if self.unbiased
+            else random.normal((self.heads, self.length, self.length), self.spread),
             key_mask(random, self.batch, self.length, self.masked),
             random.normal((self.heads, self.head_dim)),
             scale=self.head_dim**-0.5,
             column=self.column,
-        )
+        ).filled()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,7 +165,7 @@ def _case(role: str, problem: PackedAttention) -> Case:
     return attention_case(role, problem, problem.length**2, f"{'XY'[problem.column]} N N+1")
 
 
-_INPUTS = "p[X,Y,G,H,D] bias[H,S,S] kmask:u8[N,S] gate_bias[H,D]"
+_INPUTS = "p[X,Y,G,H,D] bias[H,S,S]? kmask:u8[N,S] gate_bias[H,D]"
 _SHARED = {
     "attributes": {"scale": np.float32, "column": bool, **HINTS},
     "work": lambda a: attention_work(a.N, a.H, a.S, a.S, a.D),
@@ -176,6 +183,8 @@ attention_packed = define(
         PackedAttention(3, 2, 43, 16, masked=True, spread=3),
         PackedAttention(3, 2, 136, 32, gated=False, column=True),
         PackedAttention(43, 8, 1, 32, column=True),
+        *(PackedAttention(3, 2, n, 32, column=True, masked=True, unbiased=True) for n in (5, 150)),
+        *(PackedAttention(2, 2, 21, head_dim, masked=True) for head_dim in (8, 16, 24)),
     ],
     full_card_cases=[PackedAttention(65, 4, 261, 32, column=True, masked=True)],
     benchmarks=lambda s: [

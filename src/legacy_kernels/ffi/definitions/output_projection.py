@@ -65,7 +65,11 @@ output_projection = define(
     cases=[
         *(OutputProjection(136, depth, 128) for depth in (64, 128)),
         *(OutputProjection(261, depth, 64, residual=True, keep=True) for depth in (64, 128)),
+        OutputProjection(261, 256, 256, residual=True, keep=True),
     ],
     full_card_cases=[OutputProjection(181 * 181, 128, 128, residual=True)],
-    benchmarks=lambda s: [Case("triangle", OutputProjection(s.pairs, 128, 128, residual=True))],
+    benchmarks=lambda s: [
+        Case("triangle", OutputProjection(s.pairs, 128, 128, residual=True)),
+        Case("MSA", OutputProjection(s.msa, 256, 256, residual=True)),
+    ],
 )

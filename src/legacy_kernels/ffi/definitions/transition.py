@@ -40,6 +40,12 @@ def formula(
     return finished(update, x if add_input else None, keep if has_keep else None)
 
 
+def projected_formula(x: Any, *others: Any, eps: float, has_keep: bool) -> Any:
+    *own, keep, heads, wo_t, bo = others
+    x = finished(heads @ wo_t.T + bo, x, keep if has_keep else None)
+    return formula(*(x, *own, keep), eps=eps, add_input=True, has_keep=has_keep)
+
+
 @dataclasses.dataclass(frozen=True)
 class Transition:
     """A norm and a two-layer perceptron. With a residual, the result takes the place of x."""
@@ -69,9 +75,29 @@ class Transition:
         ).filled()
 
 
+@dataclasses.dataclass(frozen=True)
+class ProjectedTransition(Transition):
+    """The same after attention's output projection, and always with the residual."""
+
+    kernel: ClassVar[str] = "projected_transition"
+    residual: bool = True
+
+    def call(self) -> Call:
+        *operands, keep = super().call().operands.values()
+        random = Random(Transition(*dataclasses.astuple(self)))
+        return projected_transition.bind(
+            *(*operands, keep if self.keep else None, random.normal((self.rows, self.width))),
+            *(random.weights(self.width, self.width), random.normal((self.width,))),
+            eps=EPS,
+            in_place=True,
+        ).filled()
+
+
+_INPUTS = "x[M,C] s:f32[C] o:f32[C] w1T[H,C] b1[H] w2T[H/64,C,64] b2[C] keep[M]?has_keep"
+
 transition = define(
     "transition",
-    "x[M,C] s:f32[C] o:f32[C] w1T[H,C] b1[H] w2T[H/64,C,64] b2[C] keep[M]?has_keep",
+    _INPUTS,
     "out[M,C]",
     attributes={"eps": np.float32, "add_input": bool},
     alias="x",
@@ -91,5 +117,26 @@ transition = define(
     benchmarks=lambda s: [
         Case("MSA", Transition(s.msa, 256, 1024, residual=True)),
         Case("pair", Transition(s.pairs, 128, 512, residual=True)),
+    ],
+)
+
+projected_transition = define(
+    "projected_transition",
+    f"{_INPUTS} heads[M,C] woT[C,C] bo[C]",
+    "out[M,C]",
+    attributes={"eps": np.float32},
+    alias="x",
+    work=lambda a: Work(2 * a.M * a.C * (2 * a.H + a.C), a.C, a.M, a.C),
+    reference=in_float64(projected_formula),
+    plain=projected_formula,
+    example=ProjectedTransition(65, 64, 128, keep=True),
+    cases=[
+        *(ProjectedTransition(261, width, 128, keep=True) for width in (64, 128, 256)),
+        ProjectedTransition(5201, 256, 64, keep=True),
+    ],
+    full_card_cases=[ProjectedTransition(181 * 181, 128, 512, keep=True)],
+    benchmarks=lambda s: [
+        Case("MSA", ProjectedTransition(s.msa, 256, 1024)),
+        Case("pair", ProjectedTransition(s.pairs, 128, 512)),
     ],
 )
