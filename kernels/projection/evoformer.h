@@ -21,6 +21,7 @@ struct LnLinearParams {
   TransposedLinear linear;
   Half* out;
   Half* second;  // if not null, it gets the second half of the channels, and out the first
+  bool relu = false;
 };
 
 struct GatedOutputParams {

@@ -1,5 +1,5 @@
-// Layer norm and a weight-stationary GEMM, before the MSA's attention and its outer product
-// (Algorithms 7, 8 and 10): out = norm(x) . transpose(w) + b, and zeros in dead rows.
+// Layer norm and a weight-stationary GEMM, before the MSA's attention, transition and outer product
+// (Algorithms 7 to 10): out = norm(x) . transpose(w) + b or its ReLU, and zeros in dead rows.
 // x: [rows, width]. w: [channels, width]. All fp16, and the norm is rounded to it.
 //
 // A warp holds 32 channels, which at width 256 is half its registers. The outer product has only
@@ -57,6 +57,9 @@ class LnLinear {
     sums.for_each([&](float& sum, int r, int) { sum = bias_[r]; });
     if (strip.live != 0)
       weights_.multiply_add(sums, SharedTile<Width>{0}.moved(stage).moved_down(strip.tile_row));
+    if (!Splits && params_.relu) {
+      sums.for_each([](float& sum, int, int) { sum = sum < 0 ? 0 : sum; });  // keeps NaN
+    }
     output_.store_live(result_, strip, sums);
   }
 

@@ -10,7 +10,6 @@ constexpr int64_t kMaxSummaryExtent = int64_t{1} << 23;
 // Everything but the results.
 LnLinearParams ln_linear_params(const Call& call, std::optional<int> fixed_channels) {
   call.require_operands({"x", "wT", "b", "keep"});
-  call.allow_attributes({"eps", "has_keep"});
   const auto x = call.operand<Half>(0, "x");
   const int rows = rows_of(x, "[M, K]");
   const int width = x.listed_extent(1, MsaWidths{}, "K");
@@ -41,7 +40,9 @@ T* result_of(const Call& call, size_t index, const char* name, std::initializer_
 
 std::optional<LnLinearParams> LnLinear::check(const Call& call) {
   call.require_results({"out"});
+  call.allow_attributes({"eps", "relu", "has_keep"});
   LnLinearParams params = ln_linear_params(call, std::nullopt);
+  params.relu = call.attribute<bool>("relu");
   params.out = result_of<Half>(call, 0, "out", {params.rows.count, params.channels}, "[M, N]");
   if (params.rows.count == 0 || params.channels == 0) return std::nullopt;
   return params;
@@ -49,6 +50,7 @@ std::optional<LnLinearParams> LnLinear::check(const Call& call) {
 
 std::optional<LnLinearParams> OuterFactors::check(const Call& call) {
   call.require_results({"left", "right"});
+  call.allow_attributes({"eps", "has_keep"});
   LnLinearParams params = ln_linear_params(call, 2 * kOuterSide);
   params.out = result_of<Half>(call, 0, "left", {params.rows.count, kOuterSide}, "[M, 32]");
   params.second = result_of<Half>(call, 1, "right", {params.rows.count, kOuterSide}, "[M, 32]");

@@ -120,8 +120,9 @@ def run(
 
 def _chain(module: Module, following: Module | None = None) -> bool:
     """Whether the following module's kernel can make this one's output projection."""
-    fits = isinstance(module, AxialAttention) and isinstance(following, Transition)
-    return fits and getattr(following, "updates", None) == module.updates
+    if not (isinstance(following, Transition) and following.is_one_kernel):
+        return False
+    return isinstance(module, AxialAttention) and module.updates == following.updates
 
 
 def _pack(built: Any) -> tuple[Any, Callable[[Any], Any]]:

@@ -1,4 +1,4 @@
-"""The MSA's and the pair's transition (Algorithms 9 and 15), each one kernel."""
+"""The MSA's and the pair's transition (Algorithms 9 and 15)."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,11 +14,15 @@ from legacy_kernels.alphafold.modules.base import (
     flat,
     half,
 )
+from legacy_kernels.hardware.capability import VOLTA, generation
 
 _HIDDEN_TILE = 64
+_SPLIT_WIDTH = 256
 
 
 class Transition(Module):
+    is_one_kernel = True
+
     def __init__(self, target: ffi.Target, parameters: Parameters) -> None:
         super().__init__(target)
         self.norm = parameters.norm("input_layer_norm")
@@ -54,6 +58,22 @@ class Transition(Module):
 
 class MsaTransition(Transition):
     updates = "msa"
+
+    def __init__(self, target: ffi.Target, parameters: Parameters) -> None:
+        super().__init__(target, parameters)
+        # There shared memory bounds the one kernel, and the hidden layer's trip to DRAM costs less.
+        if generation(target.cc) == VOLTA and len(self.norm.scale) == _SPLIT_WIDTH:
+            self.is_one_kernel, self.first = False, self.first.absorb(self.norm)
+
+    def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
+        if self.is_one_kernel:
+            return super().__call__(state, masks, add=add)
+        x = flat(state.msa)
+        operands = x, *self.first.transposed_half(), masks.msa.keep
+        (hidden,) = ffi.ln_linear(self.target, *operands, eps=NORM_EPSILON, relu=True)
+        # In this order XLA leaves both additions to cuBLAS.
+        product = jnp.matmul(hidden, half(self.second.weights))
+        return ((product + x if add else product) + half(self.second.bias)).reshape(state.msa.shape)
 
 
 class PairTransition(Transition):

@@ -7,15 +7,17 @@ import numpy as np
 
 from legacy_kernels.ffi.benchmark import Case
 from legacy_kernels.ffi.call import Call
-from legacy_kernels.ffi.formulas import finished, in_float64, unit_norm
+from legacy_kernels.ffi.formulas import finished, in_float64, namespace, unit_norm
 from legacy_kernels.ffi.op import Work, define
 from legacy_kernels.ffi.problem import EPS, Random, flags_label
 
 _WIDTHS = (64, 256)
 
 
-def formula(x: Any, w_t: Any, b: Any, keep: Any, *, eps: float, has_keep: bool) -> Any:
-    return finished(unit_norm(x, eps) @ w_t.T + b, None, keep if has_keep else None)
+def formula(*operands: Any, eps: float, has_keep: bool, relu: bool = False) -> Any:
+    x, w_t, b, keep = operands
+    out = unit_norm(x, eps) @ w_t.T + b
+    return finished(namespace(x).maximum(out, 0) if relu else out, None, keep if has_keep else None)
 
 
 def factors_formula(*operands: Any, eps: float, has_keep: bool) -> tuple[Any, Any]:
@@ -32,22 +34,23 @@ class LnLinear:
     depth: int
     columns: int = 64
     keep: bool = False
+    relu: bool = False
 
     def label(self) -> str:
-        return f"M={self.rows} K={self.depth} N={self.columns}" + flags_label(keep=self.keep)
+        return f"M={self.rows} K={self.depth} N={self.columns}" + flags_label(
+            keep=self.keep, relu=self.relu
+        )
 
     def call(self) -> Call:
         random = Random(self)
-        return (
-            (opm_factors if self.kernel == "opm_factors" else ln_linear)
-            .bind(
-                random.activations(self.rows, self.depth),
-                *(random.weights(self.columns, self.depth), random.normal((self.columns,))),
-                random.keep(self.rows) if self.keep else None,
-                eps=EPS,
-            )
-            .filled()
+        operands = (
+            random.activations(self.rows, self.depth),
+            *(random.weights(self.columns, self.depth), random.normal((self.columns,))),
+            random.keep(self.rows) if self.keep else None,
         )
+        if self.kernel == "opm_factors":
+            return opm_factors.bind(*operands, eps=EPS).filled()
+        return ln_linear.bind(*operands, eps=EPS, relu=self.relu).filled()
 
 
 class OpmFactors(LnLinear):
@@ -60,14 +63,14 @@ ln_linear = define(
     "ln_linear",
     "x[M,K] wT[N,K] b[N] keep[M]?has_keep",
     "out[M,N]",
-    attributes={"eps": np.float32},
+    attributes={"eps": np.float32, "relu": False},
     work=lambda a: Work(2 * a.M * a.K * a.N, a.K, a.M, a.N),
     reference=in_float64(formula),
     plain=formula,
     example=LnLinear(65, 64, 96, keep=True),
     cases=[
         LnLinear(261, 64, 192, keep=True),
-        LnLinear(43, 256, 1024),
+        LnLinear(43, 256, 1024, relu=True),
         LnLinear(261, 256, 288, keep=True),
     ],
     full_card_cases=[LnLinear(128 * 181, 256, 1024, keep=True)],
