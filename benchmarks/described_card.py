@@ -20,13 +20,21 @@ QUICK = AUTOTUNING_OFF | {
 }
 
 
-def placed(arrays: Any, gpu: gpus.Gpu) -> Any:
-    """Return the shapes of a tree of arrays, as arguments that lie on the card."""
-    topology = topologies.get_topology_desc(
-        platform="cuda", target_config=_description(gpu), topology="1x1x1"
+def devices(gpu: gpus.Gpu, cards: int = 1) -> list[jax.Device]:
+    """Return the cards of one machine."""
+    described = {"target_config": _description(gpu), "topology": f"1x1x{cards}"}
+    return list(topologies.get_topology_desc(platform="cuda", **described).devices)
+
+
+def placed(arrays: Any, gpu: gpus.Gpu, sharding: Any = None) -> Any:
+    """Return the shapes of a tree of arrays, as arguments on a card, unless they have a place."""
+    usual = sharding or jax.sharding.SingleDeviceSharding(devices(gpu)[0])
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(
+            x.shape, x.dtype, sharding=getattr(x, "sharding", None) or usual
+        ),
+        arrays,
     )
-    on_card = jax.sharding.SingleDeviceSharding(topology.devices[0])
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_card), arrays)
 
 
 def _description(gpu: gpus.Gpu) -> str:

@@ -3,7 +3,11 @@
 import contextlib
 import dataclasses
 import mmap
+import os
 import re
+import socket
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -152,3 +156,25 @@ def flat_attention(keys, *, batch=1, heads=1, queries=1, head_dim=32):
 
 def label(problem):
     return f"{problem.kernel} {problem.label()}"
+
+
+def run_in_two_processes(script):
+    """Give each the coordinator's address and its index, and return what they print."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    # gRPC would send even a loopback connection through a proxy.
+    environment = {k: v for k, v in environment.items() if not k.lower().endswith("_proxy")}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    workers = [
+        subprocess.Popen([sys.executable, script, address, str(index)], env=environment, **options)
+        for index in range(2)
+    ]
+    try:
+        printed = [worker.communicate(timeout=600) for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert [worker.returncode for worker in workers] == [0, 0], printed
+    return [output for output, _ in printed]

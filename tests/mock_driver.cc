@@ -74,6 +74,11 @@ int cuDeviceTotalMem_v2(size_t* bytes, int device) {
   return 0;
 }
 
+int cuDeviceGetPCIBusId(char* bus, int length, int device) {
+  snprintf(bus, length, "%d", device);
+  return 0;
+}
+
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   const int capability = cards[device].capability;
   *value = attribute == kCapabilityMajor ? capability / 10 : capability % 10;
@@ -84,6 +89,17 @@ int nvmlInit_v2() { return has_fault("crash in nvml") ? raise(SIGSEGV) : 0; }
 
 int nvmlSystemGetDriverVersion(char* version, unsigned length) {
   snprintf(version, length, "575.57.08");
+  return 0;
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char* bus, size_t** handle) {
+  *handle = &cards[atoi(bus)].mebibytes;
+  return 0;
+}
+
+// Other processes hold 1,000 MiB of every card.
+int nvmlDeviceGetMemoryInfo(const size_t* mebibytes, size_t* total_free_used) {
+  total_free_used[1] = (*mebibytes - 1000) << 20;
   return 0;
 }
 

@@ -30,7 +30,10 @@ class BlockCost:
 
 
 def block_cost(flow: ControlFlow, batch_rows: int, cc: int) -> BlockCost:
-    rare = frozenset().union(*(arm for arm in flow.arms() if _is_rare(flow, arm)))
+    rare = frozenset[int]()
+    for arm in sorted(flow.arms(), key=len):  # A rare arm does not make the one around it rare.
+        if _is_rare(flow, arm - rare):
+            rare |= arm
     executed = flow.blocks.keys() - rare
     outside = executed - main_loop(flow).body
     # The only other loop that is not rare finishes the batch rows.

@@ -21,7 +21,7 @@ TARGETS = {
     ("gated_dual_proj", 128): (2.4, 2.4),
     ("ln_gated_dual_proj", 128): (2.6, 2.6),
     ("transition", 128): (2.6, 2.2),
-    ("transition", 256): (2.75, 2.4),
+    ("transition", 256): (2.76, 2.4),
     ("projected_transition", 128): (2.75, 2.2),
     ("projected_transition", 256): (2.75, 2.4),
     ("ln_projection", 128): (2.6, 2.6),

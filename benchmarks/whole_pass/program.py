@@ -6,8 +6,11 @@ from typing import Any
 
 import described_card
 from cost_model import ModelError
-from legacy_kernels.alphafold import seeded
+from legacy_kernels import ffi
+from legacy_kernels.alphafold import hook, recycling, seeded
+from legacy_kernels.alphafold.footprint import Form
 from legacy_kernels.alphafold.job import Job
+from legacy_kernels.alphafold.layout import Layout, mesh_of
 from legacy_kernels.alphafold.seeded import Route as Route
 from legacy_kernels.hardware.capability import TURING
 from legacy_kernels.hardware.gpus import Gpu
@@ -40,13 +43,32 @@ def compile_pass(job: Job, gpu: Gpu, route: Route, *, quick: bool = True) -> Com
     placed = described_card.placed(arguments(job), gpu)
     started = _processor_seconds()
     traced = seeded.trace(job, route, gpu.capability, placed)
+    return _compiled(traced, route, started, quick=quick)
+
+
+def compile_fold(form: Form, gpu: Gpu) -> Compiled:
+    """Compile the pass that `legacy-kernels fold` runs in this form."""
+    started, job = _processor_seconds(), form.job
+    mesh = mesh_of(described_card.devices(gpu, form.cards))
+    layout = Layout(ffi.Target(gpu.capability), form.strips, mesh)
+    with hook.accelerate(gpu.capability):
+        apply = seeded.runner(seeded.settings(job)).apply
+        own = recycling.Pass(apply, recycling.Outputs(), {}, lambda: hook.laid_out(layout), layout)
+        weights, key, features = arguments(job)
+        del features["prev"]
+        given = weights, key, features, own.recycled_shapes(features)
+        traced = own.trace(*described_card.placed(given, gpu, layout.sharding()))
+    return _compiled(traced, "accelerated", started, quick=True)
+
+
+def _compiled(traced: Any, route: Route, started: float, *, quick: bool) -> Compiled:
     calls = tuple(count_calls(traced.jaxpr.jaxpr))
     if bool(calls) == (route == "default"):
         raise ModelError(f"the client's use of the kernels does not match the route {route}")
     options = described_card.QUICK if quick else described_card.AUTOTUNING_OFF
     compiled = traced.lower().compile(options)
     seconds = _processor_seconds() - started
-    return Compiled(compiled.as_text(), calls, seeded.memory_of(compiled), seconds)
+    return Compiled(compiled.as_text(), calls, recycling.memory_of(compiled), seconds)
 
 
 def _processor_seconds() -> float:

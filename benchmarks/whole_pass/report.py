@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
+from legacy_kernels.alphafold.footprint import Form
 from legacy_kernels.alphafold.job import Job
 from legacy_kernels.hardware.cards import Card, card_like
 from legacy_kernels.hardware.gpus import GIB, Gpu
@@ -13,6 +14,7 @@ from whole_pass.calls import Call
 from whole_pass.timeline import Entry, seconds_of
 
 compiled = functools.cache(program.compile_pass)
+compiled_fold = functools.cache(program.compile_fold)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,20 +25,28 @@ class Pass:
     pypi: bool = False  # charge the kernels PyPI's bounds
     sustained: bool = False
     live_rows: int | None = None  # of both MSAs together, which fill the trunk's first
+    form: Form | None = None  # to cost `fold`'s own program, on one of its cards
+
+    @property
+    def compiled(self) -> program.Compiled:
+        if self.form:
+            return compiled_fold(self.form, self.gpu)
+        return compiled(self.job, self.gpu, self.route)
 
     def entries(self) -> list[Entry]:
         live = {}
         if self.live_rows is not None:
             trunk = min(self.live_rows, self.job.msa_depth)
             live = {"trunk": trunk, "extra": min(self.live_rows - trunk, self.job.extra_msa_depth)}
-        whole = compiled(self.job, self.gpu, self.route)
+        whole = self.compiled
         traced = {_shapes(call): call for call in whole.calls}
         count = kernels.pypi_cycles if self.pypi else kernels.our_cycles
 
         def cycles(call: Call) -> list[float]:
             return count(self.gpu.capability, traced[_shapes(call)])
 
-        return timeline.Timeline(hlo.parse(whole.hlo), self.card, cycles, live).entries()
+        cards = self.form.cards if self.form else 1
+        return timeline.Timeline(hlo.parse(whole.hlo), self.card, cycles, live, cards).entries()
 
     @property
     def card(self) -> Card:
@@ -50,7 +60,7 @@ class Pass:
         return timeline.floor_seconds(program.jaxpr_of(self.job, "default"), self.card)
 
     def peak_gib(self) -> float:
-        return sum(compiled(self.job, self.gpu, self.route).memory.values()) / GIB
+        return sum(self.compiled.memory.values()) / GIB
 
 
 def _shapes(call: Call) -> tuple[object, ...]:

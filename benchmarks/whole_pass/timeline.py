@@ -15,6 +15,7 @@ from whole_pass.kernels import Cycles
 from whole_pass.launches import EXPONENTIALS, FREE, launches_of
 
 LAUNCH_SECONDS = 3e-6
+_EXCHANGE_SECONDS = 30e-6  # assumed, for the cards to meet
 _L2_BYTES_PER_SECOND = {70: 2150e9, 75: 1270e9}
 # Estimated shares of the arithmetic peak and of DRAM's that a card keeps up.
 _SUSTAINED = {70: (0.75, 0.85), 75: (0.5, 0.75)}
@@ -62,6 +63,7 @@ class Entry(NamedTuple):
     seconds: float
     dram_bytes: float
     launches: int
+    sent_bytes: float = 0  # to the other cards, which takes time beyond `seconds`
 
 
 def sustained(card: Card) -> Card:
@@ -95,6 +97,7 @@ class Timeline:
     card: Card
     cycles: Cycles
     live_rows: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by stack; else all
+    cards: int = 1
 
     def entries(
         self, name: str = "ENTRY", trips: int = 1, outer: Place | None = None
@@ -109,12 +112,20 @@ class Timeline:
     def _run(self, instruction: Instruction, trips: int, place: Place) -> Iterator[Entry]:
         if instruction.code in ("while", "conditional", "call"):
             if instruction.code == "while":
-                if not (count := instruction.field(r'"known_trip_count":\{"n":"(\d+)"')):
+                count = instruction.field(r'"known_trip_count":\{"n":"(\d+)"')
+                if not (count := count or instruction.field(r'/at_most_(\d+)/while"')):
                     raise ModelError(f"XLA does not know the trips of {instruction.name}")
                 trips *= int(count)
             bodies = re.findall(r"(?:body|to_apply|_computations?)=(\{.*?\}|\S+)", instruction.text)
             names = self._taken(re.findall(r"%([\w.-]+)", " ".join(bodies)), place)
             yield from max((self.entries(name, trips, place) for name in names), key=seconds_of)
+            return
+        if found := re.fullmatch(
+            r"(all-[\w-]+?|collective-permute)(-start|-done)?", instruction.code
+        ):
+            if found[2] != "-done":
+                sent = trips * self._sent(found[1], instruction)
+                yield Entry(place, "exchange", trips * _EXCHANGE_SECONDS, 0, trips, sent)
             return
         card = self.card
         for launch in launches_of(instruction, self.computations, self.cycles):
@@ -125,6 +136,17 @@ class Timeline:
                 card.seconds(launch.cycles),
             )
             yield Entry(place, launch.kind, trips * seconds, trips * dram, trips)
+
+    def _sent(self, collective: str, instruction: Instruction) -> float:
+        others = self.cards - 1
+        copies = {
+            "all-gather": others,
+            "all-reduce": 2 * others / self.cards,
+            "all-to-all": others / self.cards,
+            "collective-permute": 1,
+        }
+        operands = (array for each in instruction.operands for array in each.results)
+        return copies[collective] * sum(array.bytes for array in operands)
 
     def _taken(self, branches: list[str], place: Place) -> list[str]:
         """Of a fused stack's branches, keep the shallowest that holds the live rows."""

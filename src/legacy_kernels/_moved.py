@@ -10,7 +10,7 @@ _PREFIX = "legacy_kernels."
 # The first entry that a path starts with decides.
 _MOVED = {
     "residency.gpus": "hardware.gpus",
-    "residency.job": "alphafold.job",
+    **{f"residency.{name}": f"alphafold.{name}" for name in ("arrays", "job")},
     "residency": "commands.plan",
     "bench.cases": "ffi.benchmark",
     "bench.case": "commands.bench.inputs",

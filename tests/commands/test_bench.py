@@ -108,14 +108,13 @@ def test_full_sized_cases_are_alphafolds_calls(op):
 
 def test_the_report_has_rates_and_memory(tmp_path, capsys, without_matplotlib):
     _, document = benchmark(tmp_path, ["output_projection"])
-    (result,) = document["results"]
-    ours = result["outcomes"]["ours"]
+    ours = document["results"][0]["outcomes"]["ours"]
     array, parameters = 64 * 128 * 2, (128 * 128 + 128 + 1) * 2
     assert ours["tflops"] == pytest.approx(2 * 64 * 128 * 128 / 4e-6 / 1e12)
     assert ours["gb_per_s"] == pytest.approx((3 * array + parameters) / 4e-6 / 1e9)
     assert 2 * array + parameters <= ours["peak_bytes"] < 3 * array + parameters
     printed = capsys.readouterr()
-    assert "[1/1] output_projection" in printed.err
+    assert "[1/2] output_projection" in printed.err
     assert "50.0%" in printed.out
     assert "matplotlib is not installed" in printed.out
     assert "emulator" in document["card"]

@@ -30,11 +30,14 @@ def test_the_report_leads_with_the_answer_and_fits_a_screen(run):
     status, text, errors = run("--gpu t4 --length 900 --client older")
     report, lines = plan("t4", length=900, client="older"), text.splitlines()
     assert (status, errors) == (0, "")
-    assert re.match(r"Fits: 900 residues need an estimated [\d.]+ GiB", lines[0])
+    assert re.match(
+        r"Fits: with legacy-kernels fold, 900 residues need an estimated [\d.]+ GiB", lines[0]
+    )
     longest = (
         f"{report.max_length:,} residues with .* {report.without_kernels.max_length:,} without"
     )
-    assert re.search(longest, lines[1])
+    assert f"{report.with_fold.max_length:,} residues" in lines[1]
+    assert re.search(longest, lines[2])
     assert len(lines) <= 40
     assert max(map(len, lines)) <= 100
     assert text.count("*") == 3  # the key, and each way's peak
@@ -80,12 +83,70 @@ def test_options(run, line, arguments):
 @pytest.mark.parametrize("length", [2150, 2300, 2480])
 def test_the_hinted_flags_make_it_fit(run, length):
     line = f"--gpu t4 --client older --length {length}"
-    status, text, _ = run(line)
-    assert (status, text.partition(":")[0]) == (0, "Does not fit")
-    options = re.findall(r"should fit with colabfold_batch (.*)\.", text)
+    options = re.findall(r"should fit with colabfold_batch (.*)\.", run(line)[1])
     assert options
+    for flags in ("", *options):
+        assert json.loads(run(f"{line} {flags} --json")[1])["fits"] == bool(flags)
+
+
+@pytest.mark.parametrize(("line", "ways"), [("--length 4000", 2), ("--length 6000 --gpus 2", 1)])
+def test_the_flags_hinted_for_fold_make_it_fit(run, line, ways):
+    status, text, _ = run(f"--gpu t4 {line}")
+    assert (status, text.partition(":")[0]) == (0, "Does not fit")
+    options = re.findall(r"should fit with legacy-kernels fold (.*)\.", text)
+    assert len(options) == ways
     for flags in options:
-        assert run(f"{line} {flags}")[1].startswith("Fits")
+        assert run(f"--gpu t4 {line} {flags}")[1].startswith("Fits")
+
+
+def test_strips_come_in_only_as_needed_and_up_to_the_longest_length():
+    longest = plan("t4", length=1).with_fold.max_length
+    reports = [plan("t4", length=n) for n in (1900, 2400, 3600, longest, longest + 1)]
+    assert [each.strips for each in reports[:3]] == [1, 2, 4]
+    assert [each.with_fold.fits for each in reports] == [True] * 4 + [False]
+    record = reports[0].as_json()
+    assert record["with_fold"].keys() == record["with_kernels"].keys()
+
+
+def queries_in(run, path, options=""):
+    status, text, errors = run(f"{path} --gpu t4 --json {options}")
+    assert status == 0, errors
+    return [
+        (x["name"], x["chains"], x["sequences"], *list(x["job"].values())[:4])
+        for x in json.loads(text)["queries"]
+    ]
+
+
+def test_each_query_of_a_file_gets_a_row(run, tmp_path):
+    (fasta := tmp_path / "a.fasta").write_text(
+        f">short\nmkt\nAY\n>long\n{'A' * 2000}:{'G' * 2500}\n"
+    )
+    (table := tmp_path / "a.csv").write_text(
+        f"id,sequence\nshort,MKTAY\nlong,{'A' * 2000}:{'G' * 2500}"
+    )
+    expected = [
+        ("short", 1, None, 5, "multimer", 508, 2048),
+        ("long", 2, None, 4500, "multimer", 508, 2048),
+    ]
+    assert queries_in(run, fasta) == queries_in(run, table) == expected
+    assert queries_in(run, fasta, "--model-type alphafold2_multimer_v2")[0][-2:] == (252, 1152)
+    text = run(f"{fasta} --gpu t4")[1]
+    assert text.startswith("1 of 2 fit with legacy-kernels fold on t4")
+    assert "long: It should fit with legacy-kernels fold --gpus 2." in text
+
+
+def test_an_alignment_gives_its_copies_and_its_depth(run, tmp_path):
+    rows = ">101\nMKTAY\n>a\nMKTAW\n>same\nMKTAW\n>b\nM-TggAW\n"
+    (tmp_path / "one.a3m").write_text(rows)
+    (tmp_path / "three.a3m").write_text(f"#5\t3\n{rows}")
+    assert queries_in(run, tmp_path / "one.a3m") == [("one", 1, 3, 5, "monomer", 3, 1)]
+    assert queries_in(run, tmp_path / "one.a3m", "--max-seq 2")[0][-2:] == (2, 1)
+    assert queries_in(run, tmp_path / "three.a3m")[0][:5] == ("three", 3, 3, 15, "multimer")
+    # In a batch ColabFold pads every alignment to the full depth.
+    assert {row[-2:] for row in queries_in(run, tmp_path)} == {(508, 2048)}
+    (tmp_path / "one.a3m").write_text(f"{rows}>ragged\nMKT\n")
+    status, _, errors = run(f"{tmp_path / 'one.a3m'} --gpu t4")
+    assert (status, "rows differ in length" in errors) == (2, True)
 
 
 def test_a_reader_that_leaves_early_gets_no_traceback():
@@ -183,6 +244,8 @@ def test_without_a_suitable_card_one_must_be_named(run, monkeypatch, cards, reas
         ("--memory 0", "memory is 0.0"),
         ("--memory nan", "expected GiB"),
         ("--memory 16000000000", "at most 4096 GiB"),
+        ("--gpus 0", "gpus is 0"),
+        ("query.fasta", "not allowed with"),
         ("--num-models 6", "models is 6"),
         ("--client 3", "--client"),
     ],

@@ -9,9 +9,9 @@ import pytest
 import memory
 from legacy_kernels import plan
 from legacy_kernels.alphafold import seeded
+from legacy_kernels.alphafold.arrays import bytes_of
 from legacy_kernels.alphafold.job import Job
 from legacy_kernels.commands.plan import device_memory
-from legacy_kernels.commands.plan.arrays import bytes_of
 from whole_pass import program
 
 XLA = memory.recorded()

@@ -29,9 +29,13 @@ def calls_of_a_full_msa(job):
 
 
 def signature(call):
-    buffers = [(each.shape, str(each.dtype)) for each in (*call.operands.values(), *call.results)]
+    """Leave out what no launcher looks at: placeholders, scales, and the ignored tile sizes."""
+    arrays = (*call.operands.values(), *call.results)
+    buffers = [(each.shape, str(each.dtype)) for each in arrays if each.shape != (1,)]
     attributes = [
-        (name, type(value), f"{float(value):.6g}") for name, value in call.attributes.items()
+        (name, int(value))
+        for name, value in call.attributes.items()
+        if value and name not in ("eps", "scale", "block_q", "block_k")
     ]
     return call.kernel, tuple(buffers), frozenset(attributes), tuple(call.aliases.items())
 
@@ -50,8 +54,8 @@ def test_the_calls_are_those_traced_from_the_real_model(job):
 def test_the_kernels_are_the_launchers_choice_for_the_traced_calls(job, card, cc):
     expected, found = collections.Counter(), collections.Counter()
     for call, count in calls_of_a_full_msa(job).items():
-        (each,) = call.plans(cc)
-        expected[call.kernel, each.function, each.tile, each.threads, each.shared_bytes] += count
+        for x in call.plans(cc):
+            expected[call.kernel, x.function, x.tile, x.threads, x.shared_bytes] += count
     for each in plan(card, **vars(job)).kernels:
         found[each.op, each.function, each.tile, each.threads, each.shared_bytes] += each.launches
         assert each.fits

@@ -14,9 +14,9 @@ def test_cards_and_driver(monkeypatch):
         version="575.57.08",
         cuda_version="13.1",
         cards=(
-            PresentCard(0, "Tesla V100-SXM2-16GB", 70, 16144 << 20),
-            PresentCard(1, "Tesla T4", 75, 15095 << 20),
-            PresentCard(2, "NVIDIA GeForce RTX 5090", 120, 32109 << 20),
+            PresentCard(0, "Tesla V100-SXM2-16GB", 70, 16144 << 20, 15144 << 20),
+            PresentCard(1, "Tesla T4", 75, 15095 << 20, 14095 << 20),
+            PresentCard(2, "NVIDIA GeForce RTX 5090", 120, 32109 << 20, 31109 << 20),
         ),
     )
 

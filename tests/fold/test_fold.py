@@ -73,6 +73,29 @@ def test_a_complex_is_folded_and_compared(tmp_path):
     assert float(re.search(r"CA RMSD (\S+) angstroms", run.output)[1]) > 0
 
 
+@pytest.mark.colab
+def test_two_cards_with_little_memory_give_what_one_does(tmp_path):
+    source, data = tmp_path / "query.a3m", write_weights(tmp_path / "data", "monomer")
+    query = write_alignment(source, [19], rows=12)
+    options = "--emulator", "--data", data, "--max-msa", "6:6", "--save-pair-representations"
+    options += "--save-recycles", "--save-all", *ONE_RECYCLE, *NO_PLOTS
+    shared = fold(tmp_path / "two", source, "--gpus", 2, "--memory", "1MiB", *options)
+    assert shared.status == 0, shared.output
+    assert "2 cards share each fold" in shared.output.split("\n")[0]
+    assert shared.output.index("query will not fit") < shared.output.index("Query 1/1")
+    assert "Trying again in 16 strips" in shared.output
+    assert "Warning" not in shared.output
+    shared.assert_fused(75, passes=2 * 2)
+    assert structure_of(shared.file("*rank_001*000.pdb"))[0] == query
+    assert np.load(shared.file("*pair_repr*")).shape == (19, 19, 128)
+
+    alone = fold(tmp_path / "one", source, *options)
+    found, expected = (pickle.loads(run.file("*r0.pickle").read_bytes()) for run in (shared, alone))
+    assert jax.tree.map(np.shape, found) == jax.tree.map(np.shape, expected)
+    for name, array in expected["representations"].items():
+        assert error(found["representations"][name], array) < 4e-3
+
+
 def test_overflow_is_run_again_and_a_failed_query_loses_no_other(tmp_path):
     data = write_weights(tmp_path / "data", "monomer", {"left_single//weights": 1e7})
     queries = {

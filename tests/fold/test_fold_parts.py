@@ -15,10 +15,11 @@ from alphafold.model.tf import np_backend
 from colabfold.input import get_queries
 from scipy.spatial.transform import Rotation
 
-from legacy_kernels import cli, registration
+from legacy_kernels import cli, ffi, registration
 from legacy_kernels.alphafold import clustering, hook, recycling
+from legacy_kernels.alphafold.layout import Layout
 from legacy_kernels.commands.fold import queries, route
-from legacy_kernels.commands.fold.runner import rmsd
+from legacy_kernels.commands.fold.runner import Runner, rmsd
 
 with mock.patch.dict(os.environ):  # It would turn unified memory on for every other test.
     from colabfold import batch
@@ -29,7 +30,7 @@ def fold_on(monkeypatch, tmp_path, caplog):
     """Run the command on a stand-in for a card. Return its line, and what it asked of ColabFold."""
 
     def run(name, capability, *options):
-        card = types.SimpleNamespace(device_kind=name, compute_capability=capability, id=0)
+        card = mock.Mock(device_kind=name, compute_capability=capability, id=0, memory_stats=dict)
         asked = {}
 
         def accelerate(cc):
@@ -92,19 +93,48 @@ def test_the_users_choice_of_cache_stands(monkeypatch, tmp_path, chosen):
         ("a.fasta", ">a\nMKT AY\n", "'a' has ' ' at position 4"),
         ("a.fasta", ">a\nMKTAY*\n", "'a' has '\\*' at position 6"),
         ("a.fasta", ">a\nMKT:\n", "'a' has an empty sequence or chain"),
-        ("a.fasta", "MKTAY\n", "cannot read .* starts with >NAME"),
-        ("a.fasta", "\ufeff>a\nMKTAY\n", "no byte-order mark"),
+        ("a.fasta", "MKTAY\n", "starts with 'MKTAY', expected >NAME"),
+        ("a.fasta", "\ufeff>a\nMKTAY\n", "starts with a byte-order mark"),
         ("a.fasta", "\n", "holds no sequence"),
         ("a.fasta", ">a\nMKT\n>a\nAY\n", "2 queries would be saved as 'a'"),
-        ("a.csv", "id;sequence\na;MKTAY\n", "cannot read .* with commas"),
+        ("a.csv", "id;sequence\na;MKTAY\n", "starts with 'id;sequence', expected 'id,sequence'"),
+        ("a.csv", "id,sequence\na,MKTAY\n,\n", "a row has an empty cell"),
+        ("a.csv", "id,sequence,a3mpath\na,MKTAY,a.a3m\n", "has the column a3mpath"),
+        ("a.fasta", ">\nMKTAY\n", "a query has no id"),
         ("a.csv", "id,sequence\n,MKTAY\n", "a query has no id"),
-        ("a.txt", ">a\nMKTAY\n", "expected a .fasta"),
+        ("a.txt", ">a\nMKTAY\n", "ends in '.txt', expected .fasta"),
     ],
 )
 def test_input_that_would_be_misread_is_refused(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(ValueError, match=message):
         queries.require_distinct_names(queries.read(get_queries, tmp_path / name, "none")[0])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [(">a\nMKT\n>b\nAY\n", "holds several"), ("", "holds no sequence")]
+)
+def test_a_folder_loses_no_query(tmp_path, text, message):
+    (tmp_path / "a.fasta").write_text(">a\nMKTAY\n")
+    (tmp_path / "b.FASTA").write_text(text)
+    with pytest.raises(ValueError, match=f"b.FASTA {message}"):
+        queries.read(get_queries, tmp_path, "none")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--gpus 0", "expected all or 1 to 16, got '0'"),
+        ("--gpus 2", "--gpus is 2, but JAX has only 1: Tesla T4"),
+        ("--gpus all --emulator", "expected a number of cards"),
+        ("--memory 0", "memory is 0.0"),
+        ("--cc 99", "capability 99"),
+    ],
+)
+def test_cards_that_are_not_there_are_refused(fold_on, capsys, options, message):
+    with pytest.raises((AssertionError, SystemExit), match="2"):
+        fold_on("Tesla T4", "7.5", *options.split())
+    assert message in capsys.readouterr().err
 
 
 def test_lower_case_in_a_folder_is_read_as_in_a_file(tmp_path):
@@ -173,6 +203,40 @@ def test_a_pass_that_is_finite_on_no_path_is_an_error():
     functions = [lambda _, *rest: toy_pass(np.nan, *rest)] * 2
     with pytest.raises(FloatingPointError, match="recycle 0 is not finite"):
         toy_prediction(*toy_case("model_3_ptm"), recycling.Outputs(), functions)
+
+
+def toy_runner(outcomes, room=None):
+    """Each trace takes the next outcome: an error to raise, or a gain. Return the forms tried."""
+    settings, features = toy_case("model_3_multimer_v3")
+    tried, outcomes = [], iter(outcomes)
+
+    def apply(_, *rest):
+        tried.append(getattr(hook._given_layout.get(), "strips", "default"))
+        if isinstance(outcome := next(outcomes), Exception):
+            raise outcome
+        return toy_pass(outcome, *rest)
+
+    def run_model(_):
+        return types.SimpleNamespace(apply=apply, process_features=None)
+
+    ours = run_model, recycling.Outputs(), None, Layout(ffi.Target(75)), room
+    runner = Runner(*ours, settings, 1.0, jit_kwargs={})
+    runner.predict(features | {"msa": np.ones((3, 4))}, 7, False, None)
+    return tried
+
+
+def test_after_running_out_of_memory_a_leaner_form_is_tried():
+    full = RuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+    assert toy_runner([1.0], room=2**34) == [1]
+    assert toy_runner([full, full, 1.0]) == [1, 2, 4]
+    with pytest.raises(RuntimeError, match="RESOURCE_EXHAUSTED"):
+        toy_runner([full] * 5)
+    with pytest.raises(RuntimeError, match="another"):
+        toy_runner([RuntimeError("another cause")])
+
+
+def test_a_lean_pass_that_is_not_finite_starts_again_on_the_default_path():
+    assert toy_runner([MemoryError(), np.nan, 1.0]) == [1, 2, "default"]
 
 
 def test_clusters_are_the_clients_without_an_int8_product():

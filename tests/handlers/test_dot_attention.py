@@ -107,13 +107,14 @@ def test_the_remainder(backend, kind, head_dim):
         assert traffic(backend, call).shared_bank_conflicts == 0
 
 
-def test_the_remainder_changes_no_other_result_and_is_needed(backend):
+def test_the_remainder_changes_only_the_last_bit_of_out_and_is_needed(backend):
     call = RefinedAttention(1, 2, 130, 140, 32, causal=True, spread=3).call()
     *others, remainder = checked_results(backend, call)
     assert not call.measure([*others, np.zeros_like(remainder)]).passed
     del call.results[2]
-    for without, with_it in zip(run(backend, call), others, strict=True):
-        assert_same_bits(without, with_it)
+    out, lse = run(backend, call)
+    np.testing.assert_array_max_ulp(out, others[0], 1, np.float16)
+    assert_same_bits(lse, others[1])
 
 
 def test_without_the_remainder_a_saturated_softmax_leaves_the_rounding_of_out(backend):

@@ -2,10 +2,6 @@
 
 import contextlib
 import functools
-import os
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -14,6 +10,7 @@ import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from kernel_testing import run_in_two_processes
 from legacy_kernels import ops
 from ops_subjects import ATTENTION, EACH_SUBJECT, GATED
 from ops_testing import EMULATED, assert_near, calling, gradient, normal
@@ -199,22 +196,5 @@ def test_plain_jax_takes_explicit_shardings(subject):
 
 
 def test_two_processes():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    script = Path(__file__).with_name("distributed_worker.py")
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
-    # gRPC would send even a loopback connection through a proxy.
-    environment = {k: v for k, v in environment.items() if not k.lower().endswith("_proxy")}
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    workers = [
-        subprocess.Popen([sys.executable, script, address, str(index)], env=environment, **options)
-        for index in range(2)
-    ]
-    try:
-        outputs = [worker.communicate(timeout=300)[0] for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-    for worker, output in zip(workers, outputs, strict=True):
-        assert worker.returncode == 0 and "gradients are right" in output, output
+    for output in run_in_two_processes(Path(__file__).with_name("distributed_worker.py")):
+        assert "gradients are right" in output, output

@@ -115,14 +115,10 @@ def test_error_keeps_its_numbers_among_several_cxx_runtimes(libraries, cc):
     assert "[128]" in message
 
 
-@pytest.mark.parametrize("cc", [70, 75])
-def test_empty_result_needs_no_driver(libraries, cc):
-    assert layer_norm_errors(libraries[cc], (0, 128), (128,)) == []
-
-
 @pytest.mark.skipif(has_driver(), reason="the launch would go ahead")
 @pytest.mark.parametrize("cc", [70, 75])
-def test_missing_driver_is_named(libraries, cc):
-    ((code, message),) = layer_norm_errors(libraries[cc], (3, 128), (128,))
+@pytest.mark.parametrize("rows", [3, 0])  # An empty call launches too, for CUDA graphs.
+def test_missing_driver_is_named(libraries, cc, rows):
+    ((code, message),) = layer_norm_errors(libraries[cc], (rows, 128), (128,))
     assert code == INTERNAL
     assert "cudaErrorInsufficientDriver" in message

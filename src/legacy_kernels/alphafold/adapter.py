@@ -1,29 +1,58 @@
-"""Puts the fused stacks under ColabFold's AlphaFold2, by intercepting its Haiku modules.
+"""Puts the fused code under ColabFold's AlphaFold2, by intercepting its Haiku modules.
 
-It relies on the client's code as recognition.py knows it.
+The client's trunk still embeds the MSAs. Its own pair is traced but never used, so XLA drops it.
+All this relies on the client's code as recognition.py knows it.
 """
 
 import copy
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
-from alphafold.model import common_modules, layer_stack, modules, modules_multimer, prng, utils
+from alphafold.model import (
+    common_modules,
+    folding,
+    folding_multimer,
+    layer_stack,
+    mapping,
+    modules,
+    modules_multimer,
+    prng,
+    utils,
+)
 from jax import Array
 
 from legacy_kernels import ffi
-from legacy_kernels.alphafold import blocks, stack, templates
+from legacy_kernels.alphafold import blocks, features, stack, structure, templates
+from legacy_kernels.alphafold.job import TEMPLATES, Client, Job
+from legacy_kernels.alphafold.layout import Layout, pad
 from legacy_kernels.alphafold.modules import Activations, Parameters
+from legacy_kernels.alphafold.modules.base import Linear, half
 
 TRUNKS = (modules.EmbeddingsAndEvoformer, modules_multimer.EmbeddingsAndEvoformer)
+# Those that read the pair.
+HEADS = (
+    folding.StructureModule,
+    folding_multimer.StructureModule,
+    modules.PredictedAlignedErrorHead,
+    modules.DistogramHead,
+)
+
+Arrays = dict[str, Array]
 
 # The embeddings follow the stacks into float16, and the client calls no kernels of its own.
 _SETTINGS = {"bfloat16": True, "half_dtype": "float16", "use_pallas": False, "use_remat": False}
-# The client's pointwise attention otherwise takes 128 pairs at a time.
-_POINTWISE_PAIRS = 1 << 16
+# Every released model has these on, if it has them.
+_USUAL = (
+    "recycle_pos",
+    "recycle_features",
+    "max_relative_feature",
+    "max_relative_idx",
+    "use_chain_relative",
+)
 
 
 def left_to_the_client(is_training: bool) -> str | None:
@@ -31,131 +60,184 @@ def left_to_the_client(is_training: bool) -> str | None:
     return "initialisation" if hk.running_init() else "training" if is_training else None
 
 
-@dataclasses.dataclass(frozen=True)
-class Adapter:
-    target: ffi.Target
-    report: Callable[[str], None]  # is told what is left to the client
+def job_of(config: Any, batch: Mapping[str, Any], client: Client = "older") -> Job:
+    """Describe a trunk's pass from its config and its features, which may be an ensemble's."""
+    length, has_templates = batch["aatype"].shape[-1], bool(config.template.enabled)
+    if "msa_feat" in batch:
+        rows = batch["msa_feat"].shape[-3] + TEMPLATES * has_templates
+        return Job(length, "monomer", rows, batch["extra_msa"].shape[-2], has_templates, client)
+    rows = len(batch["msa"]) + len(batch.get("extra_msa", ()))
+    depths = min(rows, config.num_msa), min(max(rows - config.num_msa, 1), config.num_extra_msa)
+    return Job(length, "multimer", *depths, has_templates, client)
 
-    def run_trunk(self, trunk: Any, call: Callable[[], dict[str, Array]]) -> dict[str, Array]:
-        """Return `call()`, the client's own call of `trunk`, with the stacks fused."""
-        given = trunk.global_config
+
+@dataclasses.dataclass
+class Trunk:
+    """One call of the client's trunk."""
+
+    module: Any
+    batch: Arrays
+    layout: Layout
+    client: Client
+    report: Callable[[str], None]  # is told what is left to the client
+    pair: Array | None = None  # padded; None while the client's own is the one that counts
+
+    def run(self, call: Callable[[Arrays], Arrays]) -> Arrays:
+        """Return `call(batch)`, fused. If the recycled pair is padded, so is the result's."""
+        trunk, batch, given = self.module, self.batch, self.module.global_config
         trunk.global_config = copy.deepcopy(given)
         trunk.global_config.update(_SETTINGS)
         # The multimer's first norms would otherwise follow whichever model was traced before.
         common_modules.set_kernel_context(trunk.global_config)
+        if unusual := [name for name in _USUAL if not trunk.config.get(name, True)]:
+            self.report(f"the pair's embedding without {unusual[0]}")
+        else:
+            multimer = isinstance(trunk, modules_multimer.EmbeddingsAndEvoformer)
+            operands = self.layout, trunk.config, _parameters(trunk.module_name), batch
+            self.pair = features.first_pair(*operands, multimer=multimer)
+        recycled = {"prev_pair": self._cropped(batch["prev_pair"])} if "prev_pair" in batch else {}
         try:
             with hk.intercept_methods(self._intercept):
-                outputs = call()
+                outputs = call(batch | recycled)
         finally:
             trunk.global_config = given
+        length = len(batch.get("prev_pair", batch["aatype"]))
+        outputs["pair"] = self._current(outputs["pair"])[:length, :length]
         dtype = utils.half_dtype(given) if given.bfloat16_output else jnp.float32
         return {name: array.astype(dtype) for name, array in outputs.items()}
 
+    def _current(self, clients: Array) -> Array:
+        if self.pair is None:
+            return pad(half(clients), *[self.layout.padded(len(clients))] * 2)
+        return self.pair
+
+    def _cropped(self, pair: Array) -> Array:
+        length = len(self.batch["aatype"])
+        return pair[:length, :length]
+
     def _intercept(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        replacements: dict[type, Callable[..., Any]] = {
-            layer_stack._LayerStackNoState: self._layer_stack,
-            modules.TemplatePairStack: self._template_pair_stack,
-            modules.TemplateEmbedding: _monomer_templates,
-            modules_multimer.TemplateEmbedding: _multimer_templates,
-        }
-        replacement = replacements.get(type(context.module))
-        if replacement and context.method_name == "__call__":
+        module = context.module
+        if context.method_name != "__call__":
+            return call(*args, **kwargs)
+        if module.name == "extra_msa_activations":
+            # The client embeds these in float32, and XLA might do so while the templates need room.
+            inputs, self.pair = jax.lax.optimization_barrier((half(args[0]), self.pair))
+            return call(inputs)
+        if isinstance(module, modules.TemplateEmbedding | modules_multimer.TemplateEmbedding):
+            pair, *rest = args or [kwargs.pop("query_embedding")]
+            pair = self._current(pair)
             try:
-                if (result := replacement(context.module, *args, **kwargs)) is not None:
-                    return result
+                self.pair = self._with_templates(module, pair, kwargs.get("safe_key"))
             except ffi.RefusedCall as refusal:
-                self.report(f"a stack in {context.module.module_name} ({refusal})")
-        return call(*args, **kwargs)
+                self.report(f"a stack in {module.module_name} ({refusal})")
+                self.pair = pair + pad(call(self._cropped(pair), *rest, **kwargs), *pair.shape[:2])
+            return 0
+        is_stack = isinstance(module, layer_stack._LayerStackNoState)
+        if not is_stack or "template_embedding" in module.module_name:
+            return call(*args, **kwargs)
+        ((inputs, safe_key),), _ = args
+        start = Activations(inputs["msa"], self._current(inputs["pair"]))
+        try:
+            (msa, self.pair), key = self._evoformer(module, start, safe_key)
+        except ffi.RefusedCall as refusal:
+            self.report(f"a stack in {module.module_name} ({refusal})")
+            self.pair = None
+            return call(((inputs | {"pair": self._cropped(start.pair)}, safe_key),), None)
+        return ((inputs | {"msa": msa}, prng.SafeKey(key)),), None
 
-    def _layer_stack(self, layers: Any, carry: Any, _: None) -> Any:
-        """The Evoformer, the extra MSA's stack, or the multimer's template stack."""
-        if "template_pair_stack" in layers.module_name:  # which was refused a moment ago
-            return None
-        ((inputs, safe_key),) = carry
-        outputs: Any
-        block, arguments = _block_of(layers, inputs)
-        if isinstance(block, modules.EvoformerIteration):
-            masks = arguments["masks"]
-            recipe = blocks.evoformer(block.config, block.is_extra_msa)
-            fused, key = self._stack(block, block.module_name, recipe, layers._count, safe_key)
-            with jax.named_scope(block.name):
-                state = Activations(**inputs)
-                outputs = stack.run(
-                    fused, self.target, state, masks["msa"], masks["pair"]
-                )._asdict()
-        else:
-            recipe = blocks.multimer_template(block.config)
-            fused, key = self._stack(block, block.module_name, recipe, layers._count, safe_key)
-            outputs = self._run_on_pair(fused, inputs, arguments["pair_mask"])
-        return ((outputs, prng.SafeKey(key)),), None
-
-    def _template_pair_stack(
-        self, module: Any, pair: Array, mask: Array, is_training: bool, safe_key: Any = None
-    ) -> Array:
-        """The monomer's template stack."""
-        if not module.config.num_block:
-            return pair
-        scope = f"{module.module_name}/__layer_stack_no_state"
-        recipe = blocks.monomer_template(module.config)
-        safe_key = safe_key or prng.SafeKey(hk.next_rng_key())
-        fused, _ = self._stack(module, scope, recipe, module.config.num_block, safe_key)
-        return self._run_on_pair(fused, pair, mask)
-
-    def _stack(
-        self, module: Any, scope: str, recipe: blocks.Block, count: int, safe_key: Any
-    ) -> tuple[stack.Stack, Array]:
-        """Return the stack, and the random key that the client's own would have ended with."""
+    def _evoformer(self, layers: Any, start: Activations, safe_key: Any) -> tuple[Any, Array]:
+        """Run a stack with an MSA. Return also the random key that the client's own ends with."""
+        block, arguments = _block_of(layers, start._asdict())
+        recipe = blocks.evoformer(block.config, block.is_extra_msa)
         hk.maybe_next_rng_key()  # The client's stack draws one, and later draws must not shift.
-        key, keys = jax.lax.scan(lambda key, _: recipe.split(key), safe_key._key, length=count)
-        dropout = keys if _drops_out(module) else None
-        return stack.Stack(recipe.steps, count, _parameters(scope), dropout), key
+        key, keys = recipe.keys(safe_key._key, layers._count)
+        dropout = keys if _drops_out(block) else None
+        fused = stack.Stack(recipe.steps, layers._count, _parameters(block.module_name), dropout)
+        with jax.named_scope(block.name):
+            masks = arguments["masks"]["msa"], self.batch["seq_mask"]
+            return stack.run(fused, self.layout, start, *masks), key
 
-    def _run_on_pair(self, fused: stack.Stack, pair: Array, mask: Array) -> Array:
-        no_msa = jnp.zeros((0, len(pair), 1), pair.dtype)
-        return stack.run(fused, self.target, Activations(no_msa, pair), no_msa[..., 0], mask).pair
+    def _with_templates(self, module: Any, pair: Array, safe_key: Any) -> Array:
+        config, own = module.config, _parameters(module.module_name)
+        single = Parameters.under("single_template_embedding", own)
+        blocks_config, slots = config.template_pair_stack, len(self.batch["template_aatype"])
+        pooling: templates.Pooling
+        if isinstance(module, modules.TemplateEmbedding):
+            if config.attention.gating:
+                raise ffi.RefusedCall("the templates' attention is gated, expected no gate")
+            scope, recipe = "template_pair_stack/__layer_stack_no_state", blocks.monomer_template
+            embedding, query = features.monomer_template(config, single), None
+            pooling = templates.PointwiseAttention(Parameters.under("attention", own))
+            residues = features.monomer_template_residues(self.batch)
+            is_live = self.batch["template_mask"] > 0
+            keys = mapping.sharded_map(_draw_like_a_template_stack, in_axes=0)(is_live)
+        else:
+            scope, recipe = "template_embedding_iteration", blocks.multimer_template
+            embedding = features.multimer_template(config, single)
+            query = single.norm("query_embedding_norm"), single.linear("template_pair_embedding_8")
+            pooling = templates.Mean(own.linear("output_linear"))
+            residues = features.multimer_template_residues(self.batch)
+            is_live = jnp.ones(slots, bool)
+            keys = jax.random.split(jax.random.split(safe_key._key)[1], slots)
+            keys = keys[:1].repeat(slots, 0) if self.client == "newer" else keys
+            keys = jax.vmap(jax.random.split)(keys)[:, 1]
+        block, count = recipe(blocks_config), blocks_config.num_block
+        dropout = jax.vmap(lambda key: block.keys(key, count)[1])(keys)
+        fused = stack.Stack(block.steps, count, Parameters.under(scope, single), None)
+        given = templates.Slots(residues, dropout if _drops_out(module) else None, is_live)
+        whole = templates.Templates(
+            embedding, query, fused, single.norm("output_layer_norm"), pooling
+        )
+        with jax.named_scope(module.name):
+            return whole.add_to(pair, self.layout, given, self.batch["seq_mask"])
 
 
-def _monomer_templates(
-    module: Any, pair: Array, batch: dict[str, Array], mask: Array, is_training: bool
-) -> Array | None:
-    # With dropout every template gets masks of its own, so no two embeddings are alike.
-    if _drops_out(module) or module.config.attention.gating:
-        module.config = copy.deepcopy(module.config)
-        module.config.subbatch_size = _POINTWISE_PAIRS
-        return None
-    single = modules.SingleTemplateEmbedding(module.config, module.global_config)
-    read = ("aatype", "all_atom_positions", "all_atom_masks", "pseudo_beta", "pseudo_beta_mask")
-    return templates.pointwise_attention(
-        lambda template: single(pair, template, mask, is_training),
-        {f"template_{name}": batch[f"template_{name}"] for name in read},
-        batch["template_mask"] > 0,
-        pair,
-        _parameters(f"{module.module_name}/attention"),
-    )
+def run_head(layout: Layout, head: Any, batch: Arrays, call: Callable[[], Any]) -> Any:
+    """Return `call()`, the client's own call of one of `HEADS`, with the pair kept in float16."""
+
+    def intercept(own: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        module = context.module
+        if context.method_name != "__call__":
+            return own(*args, **kwargs)
+        if module.name == "pair_layer_norm":
+            parameters = _parameters(head.module_name)
+            to_bias = parameters.linear("fold_iteration/invariant_point_attention/attention_2d")
+            return structure.context(layout, *args, parameters.norm(module.name), to_bias)  # type: ignore[call-arg]
+        if module.name == "invariant_point_attention":
+            return _point_attention(layout, module, **kwargs)
+        if module.name in ("logits", "half_logits"):
+            layer = Linear(**_parameters(module.module_name))
+            return structure.logits(layout, layer, args[0], batch["aatype"].shape[-1])
+        return own(*args, **kwargs)
+
+    with hk.intercept_methods(intercept):
+        return call()
 
 
-def _multimer_templates(
+def _point_attention(
+    layout: Layout,
     module: Any,
-    query_embedding: Array,
-    template_batch: dict[str, Array],
-    padding_mask_2d: Array,
-    multichain_mask_2d: Array,
-    is_training: bool,
-    safe_key: Any,
-) -> Array | None:
-    if _drops_out(module):
-        return None
-    single = modules_multimer.SingleTemplateEmbedding(module.config, module.global_config)
+    inputs_1d: Array,
+    inputs_2d: structure.Context,
+    mask: Array,
+    affine: Any = None,
+    rigid: Any = None,
+) -> Array:
+    if rigid is None:
+        rotation = jnp.moveaxis(jnp.array(affine.rotation), -1, 0)
+        frames = structure.Frames(rotation, jnp.stack(affine.translation, axis=-1))
+    else:
+        frames = structure.Frames(rigid.rotation.to_array(), rigid.translation.to_array())
+    parameters = _parameters(module.module_name)
+    widths = module.config.num_scalar_qk, module.config.num_point_qk
+    operands = inputs_1d, frames, mask[:, 0], inputs_2d, widths
+    return structure.point_attention(layout, parameters, *operands)
 
-    def embed(template: Sequence[Array]) -> Any:
-        masks = padding_mask_2d, multichain_mask_2d
-        return single(query_embedding, *template, *masks, is_training, prng.SafeKey(safe_key._key))
 
-    read = ("aatype", "all_atom_positions", "all_atom_mask")
-    shape = (*padding_mask_2d.shape, module.config.num_channels)
-    mean = templates.mean(embed, [template_batch[f"template_{name}"] for name in read], shape)
-    output = common_modules.Linear(query_embedding.shape[-1], name="output_linear")
-    return output(jax.nn.relu(mean))  # type: ignore[no-any-return]
+def _draw_like_a_template_stack(_: Array) -> Array:
+    key: Array = hk.next_rng_key()
+    hk.maybe_next_rng_key()
+    return key
 
 
 def _block_of(layers: Any, inputs: Any) -> tuple[Any, dict[str, Any]]:

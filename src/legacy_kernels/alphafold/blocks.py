@@ -21,6 +21,10 @@ class Block:
     # From the stack's key to the next block's, and to one for each step.
     split: Callable[[Array], tuple[Array, Array]]
 
+    def keys(self, key: Array, count: int) -> tuple[Array, Array]:
+        """Return the key that a stack of `count` blocks ends with, and those of all its steps."""
+        return jax.lax.scan(lambda key, _: self.split(key), key, length=count)
+
 
 def evoformer(config: Any, is_extra_msa: bool) -> Block:
     """Algorithms 6 and 18. The multimer takes the outer product first."""

@@ -2,24 +2,31 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 
 from legacy_kernels import ffi, registration, registry
-from legacy_kernels.alphafold import recognition
+from legacy_kernels.alphafold import footprint, recognition
+from legacy_kernels.alphafold.job import Job
+from legacy_kernels.alphafold.layout import Layout, mesh_of
 from legacy_kernels.ffi.target import emulated_capability
-from legacy_kernels.hardware import present_cards
+from legacy_kernels.hardware import gpus, present_cards
 from legacy_kernels.hardware.capability import generation, parse_capability
+from legacy_kernels.hardware.devices import like_cards, usable_bytes
 
 _logger = logging.getLogger("legacy_kernels")
 _is_suspended = contextvars.ContextVar("is_suspended", default=False)
+_given_layout = contextvars.ContextVar[Layout | None]("given_layout", default=None)
 
 
-def accelerate(cc: object = None) -> contextlib.AbstractContextManager[object]:
+def accelerate(
+    cc: object = None, *, memory: float | None = None, devices: Sequence[jax.Device] | None = None
+) -> contextlib.AbstractContextManager[object]:
     """Run the stacks of every AlphaFold2 model that is traced from now on with the kernels.
 
     The Evoformer, the extra MSA's stack and the template stacks then run in float16 with float32
@@ -29,70 +36,110 @@ def accelerate(cc: object = None) -> contextlib.AbstractContextManager[object]:
     Args:
         cc: the capability whose kernels to call. By default that of the card, or of the emulator
             if it is registered. With neither, the CUDA calls for `cc` are still traced.
+        memory: the GiB that a pass may take on each card. It works in strips if it must. By
+            default, what the card has free.
+        devices: like cards that share each pass.
 
     Raises:
         ImportError: alphafold-colabfold is not installed.
         RuntimeError: the client's model code is not recognised, or there is nothing to run on.
-        ValueError: `cc` is not a capability, or its kernels cannot run on this card.
+        ValueError: an argument is senseless, or `cc`'s kernels cannot run on this card.
         FileNotFoundError: no library was built for `cc`, or none runs on this card.
     """
-    recognition.require_known_client()
+    client = recognition.known_client()
     from legacy_kernels.alphafold import adapter
 
     wanted = None if cc is None else parse_capability(cc)
     if wanted is not None:
         generation(wanted)
+    given_bytes = None if memory is None else gpus.bytes_in(memory)
+    mesh = None if devices is None else mesh_of(like_cards(devices))
     # On a card JAX is left unstarted: ColabFold sets its memory options when it is imported.
-    if emulated_capability() or not present_cards.query_driver().cards:
-        _target(wanted)
+    if devices or emulated_capability() or not present_cards.query_driver().cards:
+        _target(wanted, _first(devices))
+    latest: list[Layout] = []  # A head follows its trunk's, though any would give the same result.
 
     @functools.cache
     def report(part: str) -> None:
         _logger.warning("legacy_kernels.accelerate leaves %s to the client", part)
 
-    def fused(own: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(own)
-        def call(trunk: Any, batch: Any, is_training: bool, safe_key: Any = None) -> Any:
-            unfused = functools.partial(own, trunk, batch, is_training, safe_key)
-            if _is_suspended.get():
-                return unfused()
-            if left := adapter.left_to_the_client(is_training):
-                report(left)
-                return unfused()
-            return adapter.Adapter(_target(wanted), report).run_trunk(trunk, unfused)
+    def layout_for(job: Job) -> Layout:
+        layout = Layout(_target(wanted, _first(devices)), mesh=mesh)
+        room = given_bytes or usable_bytes(devices or [_first(devices)])
+        strips = footprint.fastest_form(job, room, layout.cards, under_fold=False).strips
+        return dataclasses.replace(layout, strips=strips)
 
-        call.unfused = own  # type: ignore[attr-defined]
-        return call
+    def trunk_call(
+        own: Any, trunk: Any, batch: Any, is_training: bool, safe_key: Any = None
+    ) -> Any:
+        unfused = functools.partial(own, trunk, is_training=is_training, safe_key=safe_key)
+        latest.clear()
+        if _is_suspended.get():
+            return unfused(batch)
+        if left := adapter.left_to_the_client(is_training):
+            report(left)
+            return unfused(batch)
+        layout = _given_layout.get() or layout_for(adapter.job_of(trunk.config, batch, client))
+        latest.append(layout)
+        return adapter.Trunk(trunk, batch, layout, client, report).run(unfused)
+
+    def head_call(own: Any, head: Any, inputs: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        unfused = functools.partial(own, head, inputs, batch, *args, **kwargs)
+        if not latest or _is_suspended.get():
+            return unfused()
+        return adapter.run_head(latest[-1], head, batch, unfused)
 
     undo = contextlib.ExitStack()
     undo.callback(jax.clear_caches)
-    for trunk in adapter.TRUNKS:
-        current = trunk.__call__
-        undo.callback(setattr, trunk, "__call__", current)
-        trunk.__call__ = fused(getattr(current, "unfused", current))
+    for kinds, call in ((adapter.TRUNKS, trunk_call), (adapter.HEADS, head_call)):
+        for kind in kinds:
+            undo.callback(setattr, kind, "__call__", kind.__call__)
+            kind.__call__ = _replacement(kind.__call__, call)
     jax.clear_caches()
     return undo
 
 
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
+def _replacement(current: Any, call: Callable[..., Any]) -> Any:
+    own = getattr(current, "unfused", current)
+
+    @functools.wraps(own)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return call(own, *args, **kwargs)
+
+    replacement.unfused = own  # type: ignore[attr-defined]
+    return replacement
+
+
+def suspended() -> contextlib.AbstractContextManager[None]:
     """Trace the client's own code inside the block. Functions keep the traces that they have."""
-    token = _is_suspended.set(True)
+    return _setting(_is_suspended, True)
+
+
+def laid_out(layout: Layout) -> contextlib.AbstractContextManager[None]:
+    """Trace with this layout inside the block, whatever memory there is."""
+    return _setting(_given_layout, layout)
+
+
+@contextlib.contextmanager
+def _setting(variable: contextvars.ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _is_suspended.reset(token)
+        variable.reset(token)
 
 
-def _target(wanted: int | None) -> ffi.Target:
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    if not isinstance(device, jax.Device):
-        device = jax.local_devices(backend=device)[0]
+def _first(devices: Sequence[jax.Device] | None) -> jax.Device:
+    device = devices[0] if devices else jax.config.jax_default_device  # type: ignore[attr-defined]
+    return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+
+
+def _target(wanted: int | None, device: jax.Device) -> ffi.Target:
     if device.platform == "cpu" and (emulated := emulated_capability()):
         if wanted is not None and generation(wanted) > emulated:
             raise ValueError(f"accelerate: cc is {wanted}, but the emulated card is sm_{emulated}")
         return ffi.Target(wanted or emulated, emulated=True)
-    newest = registration.capability_for(device) if device in registration.cuda_devices() else None
+    newest = registration.capability_for(device) if _is_a_card(device) else None
     if (cc := wanted or newest) is None:
         raise RuntimeError(
             "accelerate: JAX has no CUDA device here (if you have a card, `legacy-kernels info` "
@@ -103,3 +150,8 @@ def _target(wanted: int | None) -> ffi.Target:
     if newest is not None and cc > newest:
         raise ValueError(f"accelerate: cc is {cc}, but the card runs sm_{newest} at most")
     return ffi.Target(cc)
+
+
+def _is_a_card(device: jax.Device) -> bool:
+    """It may belong to another process."""
+    return any(device.client is each.client for each in registration.cuda_devices())

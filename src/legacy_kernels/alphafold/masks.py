@@ -1,59 +1,72 @@
 """A stack's masks in the forms that the kernels read, worked out once for all its blocks."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from legacy_kernels.alphafold.layout import SHARED_AXIS, Layout
 
-class Keys(NamedTuple):
-    """Which keys attention sees, as `attention_packed_trim` takes them."""
 
-    mask: Array  # uint8 [batch rows, keys]
-    limits: Array  # [batch rows + 1]: one past each row's last live key, then the largest
+class Lines(NamedTuple):
+    """The masks of all the rows, or of all the columns, of the MSA or the pair."""
+
+    keys: Array  # uint8 [lines, positions]: which ones attention sees
+    ends: Array  # [lines]: one past each line's last live key
+    is_live: Array  # float16 [lines]
 
     @classmethod
-    def of(cls, mask: Array) -> "Keys":
-        ends = jnp.arange(1, mask.shape[1] + 1, dtype=jnp.int32)
-        limits = jnp.max(jnp.where(mask > 0, ends, 0), axis=1, initial=0)
-        return cls((mask > 0).astype(jnp.uint8), jnp.append(limits, limits.max(initial=0)))
+    def of(cls, mask: Array, is_live: Array) -> "Lines":
+        places = jnp.arange(1, mask.shape[1] + 1, dtype=jnp.int32)
+        ends = jnp.max(jnp.where(mask > 0, places, 0), axis=1, initial=0)
+        return cls((mask > 0).astype(jnp.uint8), ends, is_live.astype(jnp.float16))
+
+
+class Strip(NamedTuple):
+    """The masks of some lines, as `attention_packed_trim` and the projections take them."""
+
+    keys: Array
+    limits: Array
+    keep: Array
 
 
 class Grid(NamedTuple):
     """The masks of the MSA or of the pair."""
 
-    keep: Array  # float16 [rows * residues]: 0 only in dead rows and at padded residues
-    along_rows: Keys
-    along_columns: Keys
+    keep: Array  # float16, for each position on this card: 0 in dead rows and at padded residues
+    rows: Lines
+    columns: Lines
 
     @classmethod
-    def of(cls, mask: Array, live_residues: Array) -> "Grid":
-        keep = jnp.outer(live_rows(mask), live_residues).ravel().astype(jnp.float16)
-        return cls(keep, Keys.of(mask), Keys.of(mask.T))
+    def of(cls, layout: Layout, kind: str, mask: Array, live_residues: Array) -> "Grid":
+        rows, columns = Lines.of(mask, live_rows(mask)), Lines.of(mask.T, live_residues)
+        keep = layout.share(jnp.outer(rows.is_live, columns.is_live), SHARED_AXIS[kind])
+        return cls(keep.ravel(), rows, columns)
 
-    @property
-    def mask(self) -> Array:
-        """uint8 [rows, residues]."""
-        return self.along_rows.mask
-
-    def first(self, rows: int) -> "Grid":
-        """Leave out the rows after these, which must be dead."""
-        mask, row_limits = self.mask[:rows], self.along_rows.limits
-        along_rows = Keys(mask, jnp.append(row_limits[:rows], row_limits[-1]))
-        along_columns = self.along_columns._replace(mask=self.along_columns.mask[:, :rows])
-        return Grid(self.keep[: mask.size], along_rows, along_columns)
+    def strip(self, cut: Callable[[Array], Array], *, column: bool) -> Strip:
+        lines = self.columns if column else self.rows
+        keys, ends, is_live = map(cut, lines)
+        sides = (self.rows.is_live, is_live) if column else (is_live, self.columns.is_live)
+        keep = self.keep if keys.shape == lines.keys.shape else jnp.outer(*sides).ravel()
+        return Strip(keys, jnp.append(ends, lines.ends.max()), keep)
 
 
 class Masks(NamedTuple):
     msa: Grid
     pair: Grid  # whose mask is the outer product of the residues', and so equals its `keep`
-    sequences_per_pair: Array  # float32 [residues, residues]: the rows that cover both residues
+    msa_mask: Array  # float16, for each of the MSA's positions on this card
+    sequences_per_pair: Array  # float32, shaped like the pair: the rows that cover both residues
 
     @classmethod
-    def of(cls, msa_mask: Array, pair_mask: Array) -> "Masks":
-        residues = live_rows(pair_mask)
-        sequences = jnp.matmul(msa_mask.T, msa_mask, preferred_element_type=jnp.float32)
-        return cls(Grid.of(msa_mask, residues), Grid.of(pair_mask, residues), sequences)
+    def of(cls, layout: Layout, msa_mask: Array, residues: Array) -> "Masks":
+        own = layout.share(msa_mask, SHARED_AXIS["msa"])
+        return cls(
+            Grid.of(layout, "msa", msa_mask, residues),
+            Grid.of(layout, "pair", jnp.outer(residues, residues), residues),
+            own.ravel(),
+            jnp.matmul(own.T, msa_mask, preferred_element_type=jnp.float32),
+        )
 
 
 def live_rows(mask: Array) -> Array:

@@ -11,14 +11,24 @@ import inspect
 import zlib
 from typing import Any
 
-_RELEASES = ("2.3.20", "2.3.28")
+from legacy_kernels.alphafold.job import Client
+
+_RELEASES: dict[str, Client] = {"2.3.20": "older", "2.3.28": "newer"}
 # What is replaced or relied on, under alphafold.model, with its fingerprint in each release.
 _FINGERPRINTS = {
     "common_modules.LayerNorm": ("e3d0ee62", "e5acbf1d"),
     "common_modules.Linear": ("dddf95e8", "dddf95e8"),
+    "folding.FoldIteration": ("bb973761", "bb973761"),
+    "folding.InvariantPointAttention": ("63e271dc", "63e271dc"),
+    "folding.generate_affines": ("3c6891ab", "3c6891ab"),
+    "folding_multimer.FoldIteration": ("d7ce4987", "d7ce4987"),
+    "folding_multimer.InvariantPointAttention": ("01cd6c11", "01cd6c11"),
+    "folding_multimer.PointProjection": ("e95f012b", "e95f012b"),
+    "folding_multimer.generate_monomer_rigids": ("408f098b", "408f098b"),
     "layer_stack._LayerStack": ("cc3a17b1", "cc3a17b1"),
     "layer_stack._LayerStackNoState": ("626f8706", "626f8706"),
     "modules.Attention": ("73676dc1", "2b36b300"),
+    "modules.DistogramHead": ("078ed5e8", "078ed5e8"),
     "modules.EmbeddingsAndEvoformer": ("357eeea6", "347b1cab"),
     "modules.EvoformerIteration": ("ea68d7f9", "960208da"),
     "modules.GlobalAttention": ("e30a7902", "e30a7902"),
@@ -26,6 +36,7 @@ _FINGERPRINTS = {
     "modules.MSAColumnGlobalAttention": ("31c3aa9e", "effb78bc"),
     "modules.MSARowAttentionWithPairBias": ("06399b72", "6808a82d"),
     "modules.OuterProductMean": ("1d3fc89c", "b8d4a390"),
+    "modules.PredictedAlignedErrorHead": ("b5190fd3", "b5190fd3"),
     "modules.SingleTemplateEmbedding": ("8364fae7", "8364fae7"),
     "modules.TemplateEmbedding": ("d5e9ecf0", "d5e9ecf0"),
     "modules.TemplatePairStack": ("bd8516e6", "bd8516e6"),
@@ -34,6 +45,7 @@ _FINGERPRINTS = {
     "modules.TriangleMultiplication": ("0cbb8894", "4de7dfca"),
     "modules._layer_norm": ("0b8842c1", "0b8842c1"),
     "modules.apply_dropout": ("bd6fa330", "bd6fa330"),
+    "modules.dgram_from_positions": ("70bdbde1", "70bdbde1"),
     "modules.dropout_wrapper": ("387902e7", "952e3142"),
     "modules_multimer.EmbeddingsAndEvoformer": ("8883dac6", "8f2f727e"),
     "modules_multimer.SingleTemplateEmbedding": ("668e05b7", "668e05b7"),
@@ -42,8 +54,8 @@ _FINGERPRINTS = {
 }
 
 
-def require_known_client() -> None:
-    """Raise ImportError without a client, and RuntimeError if its code is not recognised."""
+def known_client() -> Client:
+    """Say which one is installed. Raise ImportError for none, and RuntimeError for another."""
     try:
         importlib.import_module("alphafold.model.modules")
     except ImportError as failure:
@@ -62,6 +74,7 @@ def require_known_client() -> None:
             f"accelerate: this AlphaFold2 is not alphafold-colabfold {' or '.join(_RELEASES)}. "
             f"In alphafold.model it differs from {nearest} in {', '.join(differences[nearest])}"
         )
+    return _RELEASES[nearest]
 
 
 def _fingerprint(name: str) -> str:
@@ -73,7 +86,9 @@ def _fingerprint(name: str) -> str:
         words = [
             _words(member)
             for key, member in sorted(members.items())
-            if callable(member) and (key in ("__init__", "__call__") or not key.startswith("__"))
+            if callable(member)
+            and key != "loss"
+            and (key in ("__init__", "__call__") or not key.startswith("__"))
         ]
     except (ImportError, AttributeError, OSError, SyntaxError, TypeError):
         return "missing"

@@ -80,16 +80,6 @@ def trace(job: Job, route: Route, cc: int, arguments: Any, blocks: int | None = 
         )
 
 
-def memory_of(program: Any) -> dict[str, int]:
-    """Return the bytes that XLA allocates for a compiled program."""
-    sizes = program.memory_analysis()
-    return {
-        "arguments": sizes.argument_size_in_bytes,
-        "outputs": sizes.output_size_in_bytes - sizes.alias_size_in_bytes,
-        "temporaries": sizes.temp_size_in_bytes,
-    }
-
-
 def trunk(whole: Any) -> Any:
     """Return the embeddings and the Evoformer alone, as a Haiku transform of a pass's features."""
     shared = whole.model.global_config

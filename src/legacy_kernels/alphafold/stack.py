@@ -1,4 +1,4 @@
-"""Runs a stack of blocks: pads it once, skips dead MSA rows, and applies dropout."""
+"""Runs a stack of blocks: skips dead MSA rows, and applies dropout."""
 
 import collections
 import dataclasses
@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from legacy_kernels import ffi
+from legacy_kernels.alphafold.forms import padded_depth
+from legacy_kernels.alphafold.layout import SHARED_AXIS, Layout, pad
 from legacy_kernels.alphafold.masks import Masks, live_rows
 from legacy_kernels.alphafold.modules import (
     Activations,
@@ -19,10 +20,7 @@ from legacy_kernels.alphafold.modules import (
     Parameters,
     Transition,
 )
-from legacy_kernels.hardware.cards import round_up
 
-# cuBLAS's tensor-core kernels and our attention's fast one need rows of 16 bytes.
-_ALIGNMENT = 8
 _SHALLOW_DEPTHS = (16, 128)
 
 
@@ -31,7 +29,7 @@ class Step:
     """A module's place in a block."""
 
     scope: str  # of its parameters
-    build: Callable[[ffi.Target, Parameters], Module]
+    build: Callable[[Layout, Parameters], Module]
     dropout_rate: float = 0.0
     shared_axis: int | None = None  # along which one dropout mask serves all
 
@@ -44,53 +42,88 @@ class Stack:
     keys: Array | None  # for dropout: [blocks, steps]
 
 
-def depths(rows: int) -> list[int]:
+def depths(layout: Layout, rows: int) -> list[int]:
     """Return the MSA depths that a stack is compiled for. A pass takes the least that will do.
 
-    There are at most two, because each adds about a tenth to the time that compiling takes.
+    There are at most two, because each adds about a tenth to the time that compiling takes. A lean
+    form has one, because XLA copies what enters a conditional.
     """
-    whole = rows if rows < _ALIGNMENT else round_up(rows, _ALIGNMENT)
-    return [*[depth for depth in _SHALLOW_DEPTHS if 2 * depth <= whole][-1:], whole]
+    whole = padded_depth(rows, layout.strips, layout.cards)
+    shallow = [depth for depth in _SHALLOW_DEPTHS if 2 * depth <= whole and layout.strips == 1]
+    return [*(padded_depth(depth, 1, layout.cards) for depth in shallow[-1:]), whole]
 
 
 def run(
-    stack: Stack, target: ffi.Target, inputs: Activations, msa_mask: Array, pair_mask: Array
+    stack: Stack, layout: Layout, inputs: Activations, msa_mask: Array, residue_mask: Array
 ) -> Activations:
-    """Return the stack's output.
+    """Return the stack's output. The pair comes and goes padded, and all else as the client has it.
 
     Raises:
         ffi.RefusedCall: no kernel takes one of the stack's widths.
     """
     rows, length = msa_mask.shape
-    choices = depths(rows)
-    is_live = live_rows(msa_mask)
-    choice = jnp.sum(is_live.sum() > jnp.array(choices[:-1], jnp.int32))
     # Live rows go first. No module depends on the order of the rows.
-    order = jnp.argsort(~is_live, stable=True)
+    order = jnp.argsort(~live_rows(msa_mask), stable=True)
+    extents = depths(layout, rows)[-1], len(inputs.pair)
+    msa, mask = (pad(x[order].astype(jnp.float16), *extents) for x in (inputs.msa, msa_mask))
+    places = jnp.argsort(order)
 
-    def laid_out(array: Array, kind: str) -> Array:
-        """Reorder and pad an array shaped like the MSA or the pair."""
-        padded = round_up(length, _ALIGNMENT)
-        array, height = (array[order], choices[-1]) if kind == "msa" else (array, padded)
-        widths = [(0, height - len(array)), (0, padded - length)] + [(0, 0)] * (array.ndim - 2)
-        return jnp.pad(array.astype(jnp.float16), widths)
+    def on_card(msa: Array, pair: Array) -> tuple[Array, Array, Array]:
+        msa, pair = run_on_card(stack, layout, mask, residue_mask, order, msa, pair)
+        # Usually only the first row is read, and then the cards need exchange no other.
+        return layout.gather(msa[places[:1]], 1), msa[places[1:]], pair
+
+    axes = SHARED_AXIS["msa"], SHARED_AXIS["pair"]
+    *parts, pair = layout.on_each_card(on_card, axes, (None, *axes))(msa, inputs.pair)
+    return Activations(jnp.concatenate(parts)[:, :length], pair)
+
+
+def run_on_pair(stack: Stack, layout: Layout, residue_mask: Array, pair: Array) -> Array:
+    """Run a template stack on this card's share of its pair."""
+    no_mask, no_msa = jnp.zeros((0, pair.shape[1]), pair.dtype), jnp.zeros((0, len(pair), 1))
+    return run_on_card(stack, layout, no_mask, residue_mask, jnp.arange(0), no_msa, pair).pair
+
+
+def run_on_card(
+    stack: Stack,
+    layout: Layout,
+    msa_mask: Array,
+    residue_mask: Array,
+    order: Array,
+    msa: Array,
+    pair: Array,
+) -> Activations:
+    """`order` gives the client's row for each of the MSA's."""
+    length = len(residue_mask)
+
+    def survivors(step: Step, key: Array, kind: str, shape: tuple[int, ...]) -> Array:
+        """Draw the mask that AlphaFold draws, and return this card's part of it."""
+        sources = [order if kind == "msa" else jnp.arange(length), jnp.arange(length)]
+        drawn = [1 if axis == step.shared_axis else len(x) for axis, x in enumerate(sources)]
+        mask = jax.random.bernoulli(key, 1 - step.dropout_rate, (*drawn, shape[-1]))
+        for axis in {0, 1} - {step.shared_axis}:
+            indices = pad(sources[axis], max(len(msa), pair.shape[1]))
+            if axis == SHARED_AXIS[kind]:
+                indices = layout.share(indices[: pair.shape[1]], 0)
+            mask = mask.take(indices[: shape[axis]], axis)
+        return mask
 
     def block(masks: Masks, state: Activations, scanned: Any) -> tuple[Activations, None]:
         arrays, keys = scanned
-        modules, unprojected = unpack(arrays), None
+        pending = collections.deque(enumerate(zip(stack.steps, unpack(arrays), strict=True)))
         drops = [keys is not None and step.dropout_rate > 0 for step in stack.steps]
-        for index, (step, module) in enumerate(zip(stack.steps, modules, strict=True)):
+        while pending:
+            index, (step, module) = pending.popleft()
+            chained = {}
+            if pending and not any(drops[index : index + 2]):
+                _, (next_step, following) = pending[0]
+                if _chain(module, following, state):
+                    chained["then"] = jax.named_scope(next_step.scope)(following.after)
+                    pending.popleft()
             with jax.named_scope(step.scope):
-                if _chain(*modules[index : index + 2]) and not any(drops[index : index + 2]):
-                    unprojected = module.unprojected(state, masks)
-                    continue
-                if unprojected:
-                    new, unprojected = module.after(unprojected, state, masks), None
-                else:
-                    new = module(state, masks, add=not drops[index])
+                new = module(state, masks, add=not drops[index], **chained)
                 if drops[index]:
-                    drawn = _survivors(step, keys[index], getattr(inputs, module.updates).shape)
-                    kept = laid_out(drawn, module.updates)[: len(new)] * new
+                    kept = survivors(step, keys[index], module.updates, new.shape) * new
                     update = kept.astype(jnp.float32) / (1 - step.dropout_rate)
                     new = (getattr(state, module.updates) + update).astype(jnp.float16)
             state = state._replace(**{module.updates: new})
@@ -99,28 +132,27 @@ def run(
     # The choice lies outside the loop over blocks, because XLA copies what enters a conditional.
     def at_depth(depth: int) -> Activations:
         with jax.named_scope(f"depth_{depth}"):
-            masks = whole_masks._replace(msa=whole_masks.msa.first(depth))
-            start = Activations(whole.msa[:depth], whole.pair)
-            step = functools.partial(block, masks)
+            residues = pad(residue_mask > 0, pair.shape[1])
+            step = functools.partial(block, Masks.of(layout, msa_mask[:depth], residues))
+            start = Activations(msa[:depth], pair)
             end, _ = jax.lax.scan(step, start, (packed, stack.keys), length=stack.blocks)
-            return end._replace(msa=jnp.concatenate([end.msa, whole.msa[depth:]]))
+            return end._replace(msa=jnp.concatenate([end.msa, msa[depth:]]))
 
     def build(parameters: dict[str, Array]) -> list[Module]:
         return [
-            step.build(target, Parameters.under(step.scope, parameters)) for step in stack.steps
+            step.build(layout, Parameters.under(step.scope, parameters)) for step in stack.steps
         ]
 
     built = jax.vmap(build)({path: jnp.float32(x) for path, x in stack.parameters.items()})
     packed, unpack = _pack(built)
-    whole = Activations(laid_out(inputs.msa, "msa"), laid_out(inputs.pair, "pair"))
-    whole_masks = Masks.of(laid_out(msa_mask, "msa"), laid_out(pair_mask, "pair"))
-    end = jax.lax.switch(choice, [functools.partial(at_depth, depth) for depth in choices])
-    return Activations(end.msa[jnp.argsort(order), :length], end.pair[:length, :length])
+    choices = depths(layout, len(order))
+    choice = jnp.sum(live_rows(msa_mask).sum() > jnp.array(choices[:-1], jnp.int32))
+    return jax.lax.switch(choice, [functools.partial(at_depth, depth) for depth in choices])  # type: ignore[no-any-return]
 
 
-def _chain(module: Module, following: Module | None = None) -> bool:
+def _chain(module: Module, following: Module, state: Activations) -> bool:
     """Whether the following module's kernel can make this one's output projection."""
-    if not (isinstance(following, Transition) and following.is_one_kernel):
+    if not (isinstance(following, Transition) and following.is_one_kernel(state)):
         return False
     return isinstance(module, AxialAttention) and module.updates == following.updates
 
@@ -146,9 +178,3 @@ def _pack(built: Any) -> tuple[Any, Callable[[Any], Any]]:
 
     flat = [leaf.reshape(len(leaf), -1) for leaf in leaves]
     return [jnp.hstack([flat[index] for index in members]) for members in groups.values()], unpack
-
-
-def _survivors(step: Step, key: Array, shape: tuple[int, ...]) -> Array:
-    """Draw the mask that AlphaFold draws for an array of this shape."""
-    drawn = [1 if axis == step.shared_axis else extent for axis, extent in enumerate(shape)]
-    return jnp.broadcast_to(jax.random.bernoulli(key, 1 - step.dropout_rate, drawn), shape)

@@ -1,11 +1,16 @@
 """The cards that can be planned for: by name, or the one in this machine."""
 
 import dataclasses
+import numbers
 import re
+from typing import Any
 
 from legacy_kernels.hardware.capability import TURING, VOLTA
 
 GIB = 2**30
+# An allowance, not a measurement: CUDA's context, cuBLAS, and every kernel's machine code.
+RUNTIME_BYTES = 512 << 20
+_MOST_GIB = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +89,14 @@ def present() -> Gpu:
             f"kernels only on Volta and Turing; {name_one}"
         )
     return Gpu(card.name, card.capability, card.memory_bytes)
+
+
+def bytes_in(gib: Any) -> int:
+    """Return the bytes in a user's figure for a card's memory, or raise ValueError."""
+    is_number = isinstance(gib, numbers.Real) and not isinstance(gib, bool)
+    if not (is_number and 0 < gib <= _MOST_GIB):
+        raise ValueError(f"memory is {gib!r}, expected more than 0 and at most {_MOST_GIB} GiB")
+    return max(1, round(float(gib) * GIB))
 
 
 def _sized(name: str, capability: int, gib: int) -> Gpu:

@@ -14,6 +14,7 @@ class PresentCard:
     name: str  # "Tesla T4"
     capability: int  # 75
     memory_bytes: int  # all that CUDA can address, in use or not
+    free_bytes: int | None = None  # if NVML tells
 
 
 @dataclasses.dataclass(frozen=True)

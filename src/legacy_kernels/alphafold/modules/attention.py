@@ -1,18 +1,19 @@
 """Gated self-attention over the MSA and the pair, along either axis with no transposition."""
 
-import abc
-from typing import NamedTuple
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
 
 from legacy_kernels import ffi
-from legacy_kernels.alphafold.masks import Masks
+from legacy_kernels.alphafold.layout import SHARED_AXIS, Layout
+from legacy_kernels.alphafold.masks import Masks, Strip
 from legacy_kernels.alphafold.modules.base import (
     NORM_EPSILON,
     Activations,
     Linear,
     Module,
+    Norm,
     Parameters,
     flat,
     half,
@@ -20,17 +21,13 @@ from legacy_kernels.alphafold.modules.base import (
 
 _WIDEST_LATE_GATE = 128  # Beyond it, no SM holds both the gate's weights and the output's.
 
-
-class Unprojected(NamedTuple):
-    """Attention's gated heads, whose output projection is left to the next module's kernel."""
-
-    heads: Array  # [positions, channels]
-    output: Linear
+# From attention's input, its gated heads, its output layer and `keep` to the next module's result.
+Chained = Callable[[Array, Array, Linear, Array], Array]
 
 
 class _Attention(Module):
-    def __init__(self, target: ffi.Target, parameters: Parameters) -> None:
-        super().__init__(target)
+    def __init__(self, layout: Layout, parameters: Parameters) -> None:
+        super().__init__(layout)
         self.norm = parameters.norm("query_norm")
         gate_bias = parameters["attention/gating_b"]
         self.heads, self.head_dim = gate_bias.shape
@@ -66,36 +63,53 @@ class AxialAttention(_Attention):
 
     column: bool
 
-    def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
-        x, keep = getattr(state, self.updates), getattr(masks, self.updates).keep
-        if x.shape[-1] <= _WIDEST_LATE_GATE:
-            return self.gate_and_project(x, self._attend(state, masks, gated=False), keep, add=add)
-        (out,) = ffi.output_projection(
-            self.target,
-            self._attend(state, masks, gated=True),
-            *(*self.output.transposed_half(), flat(x) if add else None, keep),
-            in_place=add,
-        )
-        return jnp.reshape(out, x.shape)
+    def __call__(
+        self, state: Activations, masks: Masks, *, add: bool, then: Chained | None = None
+    ) -> Array:
+        bias = self._pair_bias(state.pair, masks.pair.keep)
 
-    def unprojected(self, state: Activations, masks: Masks) -> Unprojected:
-        return Unprojected(self._attend(state, masks, gated=True), self.output)
+        def update(cut: Callable[[Array], Array], x: Array) -> Array:
+            strip = getattr(masks, self.updates).strip(cut, column=self.column)
+            if not then and x.shape[-1] <= _WIDEST_LATE_GATE:
+                heads = self._attend(x, bias, strip, gated=False)
+                return self.gate_and_project(x, heads, strip.keep, add=add)
+            heads = self._attend(x, bias, strip, gated=True)
+            if then:
+                return then(x, heads, self.output, strip.keep)
+            operands = heads, *self.output.transposed_half(), flat(x) if add else None, strip.keep
+            (out,) = ffi.output_projection(self.target, *operands, in_place=add)
+            return jnp.reshape(out, x.shape)
 
-    @abc.abstractmethod
-    def _inputs(
-        self, state: Activations, masks: Masks, layer: Linear
+        x, shared = getattr(state, self.updates), SHARED_AXIS[self.updates]
+        return self.layout.in_strips(update, x, axis=int(self.column), shared=shared)  # type: ignore[no-any-return]
+
+    def _pair_bias(self, pair: Array, keep: Array) -> Array | None:
+        """Return [heads, residues, residues], unless there is none or `_project` makes it."""
+        return None
+
+    def _gathered_bias(self, pair: Array, keep: Array, norm: Norm, weights: Array) -> Array:
+        operands = flat(pair), *norm, None, half(weights.T), keep
+        _, bias = ffi.ln_projection(self.target, *operands, want=["bias"], eps=NORM_EPSILON)
+        return self._oriented(self.layout.gather(bias.reshape(self.heads, *pair.shape[:2]), 1))
+
+    def _oriented(self, bias: Array) -> Array:
+        return bias.swapaxes(1, 2) if self.column else bias
+
+    def _project(
+        self, x: Array, bias: Array | None, keep: Array, layer: Linear
     ) -> tuple[Array, Array | None, Array]:
         """Return the layer's outputs, the pair bias, and what is still to be added to the gates."""
+        operands = flat(x), *layer.transposed_half(), keep
+        (packed,) = ffi.ln_linear(self.target, *operands, eps=NORM_EPSILON)
+        return packed, bias, jnp.zeros_like(self.gate_bias)
 
-    def _attend(self, state: Activations, masks: Masks, *, gated: bool) -> Array:
-        x, grid = getattr(state, self.updates), getattr(masks, self.updates)
+    def _attend(self, x: Array, bias: Array | None, strip: Strip, *, gated: bool) -> Array:
         layer = self.query.beside(self.key, self.value, *[self.gate] * gated)
-        packed, bias, gate_bias = self._inputs(state, masks, layer)
-        keys = grid.along_columns if self.column else grid.along_rows
+        packed, bias, gate_bias = self._project(x, bias, strip.keep, layer)
         (heads,) = ffi.attention_packed_trim(
             self.target,
             packed.reshape(*x.shape[:2], -1, self.heads, self.head_dim),
-            *(bias, keys.mask, half(gate_bias).reshape(self.heads, -1), keys.limits),
+            *(bias, strip.keys, half(gate_bias).reshape(self.heads, -1), strip.limits),
             scale=self.head_dim**-0.5,
             column=self.column,
         )
@@ -108,35 +122,20 @@ class ColumnAttention(AxialAttention):
     updates = "msa"
     column = True
 
-    def _inputs(
-        self, state: Activations, masks: Masks, layer: Linear
-    ) -> tuple[Array, Array | None, Array]:
-        operands = flat(state.msa), *layer.transposed_half(), masks.msa.keep
-        (packed,) = ffi.ln_linear(self.target, *operands, eps=NORM_EPSILON)
-        return packed, None, jnp.zeros_like(self.gate_bias)
 
+class RowAttention(AxialAttention):
+    """Algorithm 7."""
 
-class RowAttention(ColumnAttention):
-    """Algorithm 7: the same along rows, with a bias from the pair."""
-
+    updates = "msa"
     column = False
 
-    def __init__(self, target: ffi.Target, parameters: Parameters) -> None:
-        super().__init__(target, parameters)
+    def __init__(self, layout: Layout, parameters: Parameters) -> None:
+        super().__init__(layout, parameters)
         self.pair_norm = parameters.norm("feat_2d_norm")
         self.bias_weights = parameters["feat_2d_weights"]
 
-    def _inputs(
-        self, state: Activations, masks: Masks, layer: Linear
-    ) -> tuple[Array, Array, Array]:
-        _, bias = ffi.ln_projection(
-            self.target,
-            *(flat(state.pair), *self.pair_norm, None, half(self.bias_weights.T), masks.pair.keep),
-            want=["bias"],
-            eps=NORM_EPSILON,
-        )
-        packed, _, gate_bias = super()._inputs(state, masks, layer)
-        return packed, bias.reshape(self.heads, *state.pair.shape[:2]), gate_bias
+    def _pair_bias(self, pair: Array, keep: Array) -> Array:
+        return self._gathered_bias(pair, keep, self.pair_norm, self.bias_weights)
 
 
 class TriangleAttention(AxialAttention):
@@ -144,24 +143,30 @@ class TriangleAttention(AxialAttention):
 
     updates = "pair"
 
-    def __init__(self, target: ffi.Target, parameters: Parameters, *, column: bool) -> None:
-        super().__init__(target, parameters)
+    def __init__(self, layout: Layout, parameters: Parameters, *, column: bool) -> None:
+        super().__init__(layout, parameters)
         self.column = column
         self.bias_weights = parameters["feat_2d_weights"]
 
-    def _inputs(
-        self, state: Activations, masks: Masks, layer: Linear
-    ) -> tuple[Array, Array, Array]:
+    def _pair_bias(self, pair: Array, keep: Array) -> Array | None:
+        if self.layout.is_whole:
+            return None
+        return self._gathered_bias(pair, keep, self.norm, self.bias_weights)
+
+    def _project(
+        self, x: Array, bias: Array | None, keep: Array, layer: Linear
+    ) -> tuple[Array, Array | None, Array]:
         # This kernel applies the norm's scale and offset itself.
-        weights = half(layer.weights.T), half(self.bias_weights.T)
-        packed, bias = ffi.ln_projection(
+        weights = half(layer.weights.T), half(self.bias_weights.T) if bias is None else None
+        packed, made = ffi.ln_projection(
             self.target,
-            *(flat(state.pair), *self.norm, *weights, masks.pair.keep),
-            want=["p", "bias"],
+            *(flat(x), *self.norm, *weights, keep),
+            want=["p", "bias"] if bias is None else ["p"],
             eps=NORM_EPSILON,
         )
-        bias = bias.reshape(self.heads, *state.pair.shape[:2])
-        return packed, bias.swapaxes(1, 2) if self.column else bias, self.gate_bias
+        if bias is None:
+            bias = self._oriented(made.reshape(self.heads, *x.shape[:2]))
+        return packed, bias, self.gate_bias
 
 
 class GlobalColumnAttention(_Attention):
@@ -170,7 +175,7 @@ class GlobalColumnAttention(_Attention):
     updates = "msa"
 
     def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
-        mask = masks.msa.along_columns.mask
+        mask = self.layout.share(masks.msa.columns.keys, 0)
         shared = self.key.beside(self.value).transposed_half()
         total, keys, values = ffi.column_summary(
             self.target, state.msa, mask, *shared, eps=NORM_EPSILON

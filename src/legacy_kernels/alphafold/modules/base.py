@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from legacy_kernels import ffi
+from legacy_kernels.alphafold.layout import Layout
 from legacy_kernels.alphafold.masks import Masks
 
 NORM_EPSILON = 1e-5
@@ -20,6 +21,8 @@ _LEAST_BOUND = 1e-15  # keeps a channel of zeros from dividing by zero
 
 
 class Activations(NamedTuple):
+    """Inside a module, one card's share of each."""
+
     msa: Array  # [rows, residues, channels], with no rows in a template stack
     pair: Array  # [residues, residues, channels]
 
@@ -31,6 +34,10 @@ class Norm(NamedTuple):
     @classmethod
     def unit(cls, width: int) -> "Norm":
         return cls(jnp.ones(width, jnp.float32), jnp.zeros(width, jnp.float32))
+
+    def __call__(self, target: ffi.Target, x: Array) -> Array:
+        (out,) = ffi.layer_norm(target, flat(x), *self, eps=NORM_EPSILON)
+        return jnp.reshape(out, x.shape)
 
 
 class Linear(NamedTuple):
@@ -65,6 +72,10 @@ class Linear(NamedTuple):
         rows = 1 if self.input_scale is None else self.input_scale[:, None]
         return rows * self.weights * (1 if self.output_scale is None else self.output_scale)
 
+    def __call__(self, x: Array) -> Array:
+        """Apply it with cuBLAS in float16."""
+        return jnp.matmul(half(x), half(self.matrix())) + half(self.bias)
+
     def transposed_half(self) -> tuple[Array, Array]:
         """Return the weights as [outputs, inputs], and the bias, as the kernels read them."""
         return half(self.matrix().T), half(self.bias)
@@ -94,14 +105,18 @@ class Module(abc.ABC):
 
     updates: ClassVar[Literal["msa", "pair"]]
 
-    def __init__(self, target: ffi.Target) -> None:
-        self.target = target
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    @property
+    def target(self) -> ffi.Target:
+        return self.layout.target
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node_class(cls)
 
     def tree_flatten(self) -> tuple[list[Any], Any]:
-        settings = {name: x for name, x in vars(self).items() if isinstance(x, int | ffi.Target)}
+        settings = {name: x for name, x in vars(self).items() if isinstance(x, int | Layout)}
         arrays = {name: x for name, x in vars(self).items() if name not in settings}
         return [arrays], tuple(settings.items())
 

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from legacy_kernels import ffi
+from legacy_kernels.alphafold.forms import FEW_ROWS, outer_product_rows
+from legacy_kernels.alphafold.layout import Layout
 from legacy_kernels.alphafold.masks import Masks
 from legacy_kernels.alphafold.modules.base import (
     NORM_EPSILON,
@@ -24,19 +26,13 @@ from legacy_kernels.alphafold.modules.base import (
 
 _EPSILON = 1e-3
 _LEAST_GAIN = 1e-25  # keeps weights that are all zero from dividing by zero
-# Up to here it is cheaper to meet the output weights first and the left operand last.
-_FEW_ROWS = 32
-# The whole outer product is eight times the pair. Padded lengths are multiples of this.
-_STRIPS = 4
-# Row attention holds this many arrays of the MSA's size, so that much memory is needed anyway.
-_MSA_COPIES = 5
 
 
 class OuterProductMean(Module):
     updates = "pair"
 
-    def __init__(self, target: ffi.Target, parameters: Parameters) -> None:
-        super().__init__(target)
+    def __init__(self, layout: Layout, parameters: Parameters) -> None:
+        super().__init__(layout)
         norm = parameters.norm("layer_norm_input")
         left, right = (parameters.linear(f"{side}_projection") for side in ("left", "right"))
         projection = left.beside(right).absorb(norm)
@@ -54,21 +50,23 @@ class OuterProductMean(Module):
         return self.output * right[:, None] * left[:, None, None] / divisor
 
     def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
-        rows, length, width = state.msa.shape
+        rows, length, _ = state.msa.shape
         # A sum over the rows then just fits, and as little as possible underflows.
         reach = math.sqrt(SAFE_MAGNITUDE / rows)
         layer = self.projection.scaled(jnp.float32(reach)).transposed_half()
         factors = ffi.opm_factors(
-            self.target, flat(state.msa), *layer, half(masks.msa.mask).ravel(), eps=NORM_EPSILON
+            self.target, flat(state.msa), *layer, masks.msa_mask, eps=NORM_EPSILON
         )
         left, right = (factor.reshape(rows, length, -1) for factor in factors)
         pair = state.pair if add else jnp.zeros_like(state.pair)
-        if rows <= _FEW_ROWS:
-            return self._shallow(left, right, reach, pair, masks)
-        fits_whole = length * left.shape[2] ** 2 <= _MSA_COPIES * rows * width
-        return self._deep(left, right, reach, pair, masks, 1 if fits_whole else _STRIPS)
+        if rows <= FEW_ROWS:
+            return self._shallow(left, self.layout.gather(right, 1), reach, pair, masks)
+        height = outer_product_rows(state.msa.shape, self.layout.strips, self.layout.cards)
+        right = self.layout.gather(right.reshape(rows, -1).T, 0).T
+        return self._deep(left, right, reach, pair, masks, height)
 
     def _shallow(self, left: Array, right: Array, reach: float, pair: Array, masks: Masks) -> Array:
+        """Meet the output weights first and the left operand last."""
         _, length, channels = left.shape
         # The kernel has one factor for all outputs, and it comes in through the divisor.
         gain = self.largest_gain / (reach * SAFE_MAGNITUDE)
@@ -78,7 +76,7 @@ class OuterProductMean(Module):
         (out,) = ffi.opm_update(
             self.target,
             left.transpose(1, 2, 0).reshape(length, -1),
-            weighted.reshape(-1, length, len(self.bias)),
+            weighted.reshape(-1, *pair.shape[1:]),
             self.bias / gain,
             (_EPSILON + masks.sequences_per_pair) / gain,
             *(pair, masks.pair.keep),
@@ -88,19 +86,18 @@ class OuterProductMean(Module):
         return out  # type: ignore[no-any-return]
 
     def _deep(
-        self, left: Array, right: Array, reach: float, pair: Array, masks: Masks, strips: int
+        self, left: Array, right: Array, reach: float, pair: Array, masks: Masks, height: int
     ) -> Array:
         rows, length, channels = left.shape
-        height = length // strips
         weights, gains = half(flat(self._weights(self.gains))), self.gains / reach**2
         for first in range(0, length, height):
             # Or XLA might make every strip before it uses the first.
             left, pair = jax.lax.optimization_barrier((left, pair))
             strip = left[:, first : first + height].reshape(rows, -1)
-            outer = jnp.matmul(strip.T, right.reshape(rows, -1))
+            outer = jnp.matmul(strip.T, right).reshape(-1, channels, pair.shape[1], channels)
             (pair,) = ffi.opm_finish(
                 self.target,
-                *(outer.reshape(height, channels, length, -1), weights, gains, self.bias),
+                *(outer, weights, gains, self.bias),
                 *(masks.sequences_per_pair, pair, masks.pair.keep),
                 eps=_EPSILON,
                 first_row=first,

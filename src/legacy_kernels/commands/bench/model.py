@@ -11,7 +11,7 @@ from typing import get_args
 import jax
 import numpy as np
 
-from legacy_kernels.alphafold import seeded
+from legacy_kernels.alphafold import recycling, seeded
 from legacy_kernels.alphafold.job import Job
 from legacy_kernels.check.backend import Backend
 from legacy_kernels.commands.bench.report import provenance, title
@@ -74,7 +74,7 @@ def _time(timed: Timed, backend: Backend, repeats: int, blocks: int | None) -> N
         traced = seeded.trace(job, timed.route, backend.cc, arguments, blocks)
         program = traced.lower().compile({"xla_gpu_enable_triton_gemm": False})
         timed.compile_seconds = time.perf_counter() - started
-        timed.peak_bytes = sum(seeded.memory_of(program).values())
+        timed.peak_bytes = sum(recycling.memory_of(program).values())
         for _ in range(1 + repeats):
             started = time.perf_counter()
             confidence = jax.block_until_ready(program(*arguments))["plddt"]

@@ -12,12 +12,17 @@ from unittest import mock
 from alphafold.model import model
 from alphafold.model.tf import np_backend
 from colabfold import batch
+from colabfold.alphafold import models
 
-from legacy_kernels.alphafold import hook
+from legacy_kernels.alphafold import footprint, hook
 from legacy_kernels.alphafold.clustering import nearest_clusters
+from legacy_kernels.alphafold.job import Job
+from legacy_kernels.alphafold.layout import Layout, mesh_of
 from legacy_kernels.alphafold.recycling import Outputs
-from legacy_kernels.commands.fold import queries, route
-from legacy_kernels.commands.fold.runner import Comparison, Runner
+from legacy_kernels.commands.fold import queries, route, sizes
+from legacy_kernels.commands.fold.runner import Comparison, Runner, is_out_of_memory
+from legacy_kernels.hardware.devices import usable_bytes
+from legacy_kernels.hardware.gpus import GIB
 from legacy_kernels.version import __version__
 
 _logger = logging.getLogger("legacy_kernels")
@@ -32,6 +37,8 @@ class Batch:
     cc: int | None
     emulate: bool
     compare: bool
+    cards: int | None = 1  # None is all of them
+    room: int | None = None  # bytes of each card, in place of what it has free
 
     def __post_init__(self) -> None:
         self._patches = contextlib.ExitStack()
@@ -70,26 +77,34 @@ class Batch:
     def _setup_logging(self, own: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """ColabFold has now set its memory options, so JAX may start."""
         allow_pallas = "--no-use-fast-kernels" not in self.arguments
-        self._route = route.choose(self.cc, emulate=self.emulate, allow_pallas=allow_pallas)
-        if self._route.cc is not None:
-            self._patches.enter_context(hook.accelerate(self._route.cc))
+        self._route = route.choose(
+            self.cc, self.cards, emulate=self.emulate, allow_pallas=allow_pallas
+        )
+        if self._route.target is not None:
+            self._patches.enter_context(hook.accelerate(self._route.target.cc))
+            self.room = self.room or usable_bytes(self._route.devices)
         own(*args, **kwargs)
         _logger.info("legacy-kernels %s: %s", __version__, self._route.description)
-        if self.compare and self._route.cc is None:
-            _logger.warning("--compare has nothing to compare while the fused Evoformer is off")
+        if (self.compare or self.room) and self._route.target is None:
+            _logger.warning("--compare and --memory do nothing while the fused Evoformer is off")
         route.turn_compile_cache_on()
 
     def _run(self, own: Callable[..., Any], **options: Any) -> Any:
         if options["jobname_prefix"] is None:
             queries.require_distinct_names(options["queries"])
-        if self._route.cc is not None:
+        if self._route.target is not None:
             outputs = Outputs(
                 everything=options["save_all"],
                 pair=options["save_pair_representations"],
                 every_recycle=options["save_recycles"],
             )
-            runner = functools.partial(Runner, model.RunModel, outputs, self._comparison)
-            self._replace(model, "RunModel", runner)
+            layout = Layout(self._route.target, mesh=mesh_of(self._route.devices))
+            shared = model.RunModel, outputs, self._comparison, layout, self.room
+            self._replace(model, "RunModel", functools.partial(Runner, *shared))
+            on_host = functools.partial(models.get_model_haiku_params, to_jnp=False)
+            self._replace(models, "get_model_haiku_params", on_host)
+            if self.room and options["num_models"]:
+                _warn_of_misfits(options, self.room, layout.cards)
             # The config then describes the default path, on which a failed pass is repeated.
             options["use_fast_kernels"] = False
         elif self._route.uses_pallas:
@@ -119,11 +134,31 @@ class Batch:
     def _note_failure(self, record: logging.LogRecord) -> bool:
         if (message := record.getMessage()).startswith(_GAVE_UP):
             record.msg, record.args = message.replace(_GUESS, "", 1), ()
-            self._failures.append(record.msg.partition("\n")[0])
+            self._failures.append(sizes.explained(record.msg.partition("\n")[0]))
         return True
 
 
+def _warn_of_misfits(options: dict[str, Any], room: int, cards: int) -> None:
+    depth, extra = options["max_seq"], options["max_extra_seq"]
+    if options["max_msa"]:
+        depth, extra = map(int, options["max_msa"].split(":"))
+    is_single = options["msa_mode"] == "single_sequence"
+    settings = sizes.Settings(
+        options["model_type"], depth, extra, options["use_templates"], is_single
+    )
+    for query in sizes.of_readable(options["queries"], options["is_complex"], settings):
+        templates = settings.templates or query.model == "multimer"
+        job = Job(query.length, query.model, *query.depths, templates, "older")
+        if hints := footprint.ways_to_fit(job, room, cards):
+            needed = footprint.fastest_form(job, room, cards).total_bytes
+            _logger.warning(
+                "%s will not fit: its %d residues need an estimated %.1f GiB of %.1f. %s It is "
+                "tried all the same, and what spills to the host will be slow",
+                *(query.name, job.length, needed / GIB, room / GIB, " ".join(hints)),
+            )
+
+
 def describe(failure: Exception) -> str:
-    if "RESOURCE_EXHAUSTED" in str(failure) or isinstance(failure, MemoryError):
+    if is_out_of_memory(failure):
         return f"Memory ran out; `legacy-kernels plan` says what fits. {failure}"
     return f"{type(failure).__name__}: {failure}"

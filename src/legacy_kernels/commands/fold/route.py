@@ -3,12 +3,13 @@
 import logging
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-from legacy_kernels import emulator, registration
+from legacy_kernels import emulator, ffi, registration
 from legacy_kernels.check.backend import NO_GPU, Backend, choose_backends, start_jax_quietly
 from legacy_kernels.hardware.capability import (
     FIRST_PALLAS_CAPABILITY,
@@ -16,19 +17,43 @@ from legacy_kernels.hardware.capability import (
     has_tensor_cores,
     parse_capability,
 )
+from legacy_kernels.hardware.devices import like_cards
 
 _logger = logging.getLogger("legacy_kernels")
 
 
 class Route(NamedTuple):
     description: str
-    cc: int | None = None  # of the kernels, if the fused Evoformer is on
+    target: ffi.Target | None = None  # if the fused Evoformer is on
+    devices: Sequence[jax.Device] = ()  # that share it
     has_triton: bool = False
     uses_pallas: bool = False  # ColabFold's own kernels
 
 
-def choose(cc: int | None, *, emulate: bool, allow_pallas: bool) -> Route:
-    """Start JAX, and choose for its first device, which is the one that ColabFold uses."""
+def choose(cc: int | None, cards: int | None, *, emulate: bool, allow_pallas: bool) -> Route:
+    """Start JAX, and choose for its first device, which is the one that ColabFold uses.
+
+    Raises:
+        ValueError: so many `cards` cannot share a fold. None is all of them.
+    """
+    if emulate and cards != 1:
+        if cards is None:
+            raise ValueError("--gpus is all, expected a number of cards to emulate")
+        jax.config.update("jax_num_cpu_devices", cards)
+    route = _on_one(cc, emulate=emulate, allow_pallas=allow_pallas)
+    if cards == 1:
+        return route
+    if route.target is None:
+        raise ValueError(f"--gpus needs the fused Evoformer, but {route.description}")
+    if len(present := jax.local_devices()) < (cards or 1):
+        names = ", ".join(each.device_kind for each in present)
+        raise ValueError(f"--gpus is {cards}, but JAX has only {len(present)}: {names}")
+    devices = like_cards(present[:cards])
+    shared = f". {len(devices)} cards share each fold" * (len(devices) > 1)
+    return route._replace(description=route.description + shared, devices=devices)
+
+
+def _on_one(cc: int | None, *, emulate: bool, allow_pallas: bool) -> Route:
     if emulate:
         (backend,) = choose_backends(cc or TURING, emulate=True)
         jax.config.update("jax_platforms", "cpu")
@@ -70,7 +95,8 @@ def turn_compile_cache_on() -> None:
 
 
 def _fused(backend: Backend) -> Route:
-    return Route(f"the fused Evoformer is on, with {backend.describe()}", backend.cc)
+    target = ffi.Target(backend.cc, emulated=backend.gpu is None)
+    return Route(f"the fused Evoformer is on, with {backend.describe()}", target, [backend.device])
 
 
 def _own(reason: str, path: str) -> Route:

@@ -1,6 +1,5 @@
 """Stands in for the client's `RunModel`, and compares the fused path with the default one."""
 
-import contextlib
 import dataclasses
 import functools
 import logging
@@ -10,7 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from legacy_kernels.alphafold import hook, recycling
+from legacy_kernels.alphafold import adapter, footprint, hook, recycling
+from legacy_kernels.alphafold.forms import STRIPS
+from legacy_kernels.alphafold.job import Job
+from legacy_kernels.alphafold.layout import Layout
 from legacy_kernels.alphafold.recycling import Outputs, Pass, Prediction, Tree
 from legacy_kernels.text import table
 
@@ -19,13 +21,18 @@ _ALPHA_CARBON = 1  # among a residue's 37 atoms
 
 
 class Runner:
-    """What ColabFold uses of a `RunModel`. After the first three, the arguments are its own."""
+    """What ColabFold uses of a `RunModel`. From `config` on, the arguments are its own.
+
+    It takes the fastest form that fits `room` bytes of each of the layout's cards.
+    """
 
     def __init__(
         self,
         run_model: Callable[..., Any],
         outputs: Outputs,
         comparison: "Comparison | None",
+        layout: Layout,
+        room: int | None,
         config: Any,
         params: Tree,
         *,
@@ -33,12 +40,20 @@ class Runner:
         **options: Any,
     ) -> None:
         self.config, self.params = config, params
-        self._outputs, self._comparison = outputs, comparison
-        # One model each, because JAX keeps a function's traces.
-        fused, default = (run_model(config, **options) for _ in range(2))
-        self.process_features = fused.process_features
-        self._fused = Pass(fused.apply, outputs, jit_kwargs, contextlib.nullcontext)
-        self._default = Pass(default.apply, outputs, jit_kwargs, hook.suspended)
+        self._outputs, self._comparison, self._room = outputs, comparison, room
+        self._cards = layout.cards
+        self._strips: dict[Job, int] = {}
+        self.process_features = run_model(config, **options).process_features
+
+        def one_pass(*how: Any) -> Pass:
+            # A model of its own, because JAX keeps a function's traces.
+            return Pass(run_model(config, **options).apply, outputs, jit_kwargs, *how)
+
+        self._default, self._fused = one_pass(hook.suspended), {}
+        for strips in STRIPS:
+            own = dataclasses.replace(layout, strips=strips)
+            check = self._require_room if room and strips < STRIPS[-1] else None
+            self._fused[strips] = one_pass(functools.partial(hook.laid_out, own), own, check)
 
     def predict(
         self,
@@ -51,12 +66,39 @@ class Runner:
             recycling.predict, self.config, self.params, features, random_seed
         )
         outputs = dataclasses.replace(self._outputs, representations=return_representations)
-        prediction = recycle([self._fused, self._default], outputs, callback)
+        job = adapter.job_of(self.config.model.embeddings_and_evoformer, features)
+        prediction = self._fitted(job, lambda paths: recycle(paths, outputs, callback))
         if self._comparison:
             is_live = np.atleast_2d(features["seq_mask"])[0] > 0
             again = functools.partial(recycle, [self._default], Outputs())
             self._comparison.offer(prediction, again, is_live)
         return prediction.result, prediction.passes - 1
+
+    def _fitted(self, job: Job, recycle: Callable[[list[Pass]], Prediction]) -> Prediction:
+        if job not in self._strips:
+            self._strips[job] = footprint.fastest_form(job, self._room, self._cards).strips
+            if self._strips[job] > 1:
+                _logger.info("Working in %d strips, to fit the card", self._strips[job])
+        while True:
+            strips = self._strips[job]
+            try:
+                return recycle([self._fused[strips], self._default])
+            except (RuntimeError, MemoryError) as failure:
+                if not is_out_of_memory(failure) or strips == STRIPS[-1]:
+                    raise
+            # Only out here has the failed attempt let go of its arrays.
+            self._strips[job] = STRIPS[STRIPS.index(strips) + 1]
+            _logger.warning("Memory ran short. Trying again in %d strips", self._strips[job])
+
+    def _require_room(self, program: Any) -> None:
+        """XLA's own figure covers what the estimate does not, such as dropout and --save-all."""
+        needed = footprint.with_what_stands_beside(sum(recycling.memory_of(program).values()))
+        if self._room and needed > self._room:
+            raise MemoryError(f"the pass needs {needed} bytes of {self._room}")
+
+
+def is_out_of_memory(failure: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(failure) or isinstance(failure, MemoryError)
 
 
 class Comparison:
@@ -76,6 +118,8 @@ class Comparison:
             return
         fused, predict_default, is_live = self._first
         self.forget()
+        if fused.fell_back:
+            raise FloatingPointError("its first model had to run on the default path itself")
         _logger.info("Folding the first model of %s again, on ColabFold's default path", name)
         default = predict_default()
         lines = [["", "seconds", "passes", "pLDDT", "pTM"]]

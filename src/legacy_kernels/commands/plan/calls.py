@@ -106,7 +106,7 @@ def _packed(rows: int, columns: int, heads: int, width: int, *, column: bool, tr
     op = ffi.attention_packed_trim if trim else ffi.attention_packed
     batch, keys = (columns, rows) if column else (rows, columns)
     return op.sketch(
-        X=rows, Y=columns, G=4, H=heads, D=width // heads, N=batch, S=keys, column=column
+        "bias", X=rows, Y=columns, G=4, H=heads, D=width // heads, N=batch, S=keys, column=column
     )
 
 

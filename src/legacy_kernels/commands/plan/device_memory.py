@@ -4,22 +4,22 @@ import bisect
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from legacy_kernels.alphafold.job import MSA_WIDTH, PAIR_WIDTH, TEMPLATES, Job, stacks
-from legacy_kernels.commands.plan.arrays import FLOAT, HALF, Array, bytes_of
+from legacy_kernels.alphafold import footprint as fused
+from legacy_kernels.alphafold.arrays import (
+    Array,
+    aligned_errors,
+    bytes_of,
+    features,
+    inputs,
+    outputs,
+    weight_bytes,
+)
+from legacy_kernels.alphafold.job import PAIR_WIDTH, Job, stacks
 from legacy_kernels.commands.plan.layers import live_arrays
+from legacy_kernels.hardware.gpus import RUNTIME_BYTES
 
 LONGEST = 100_000
-# An allowance, not a measurement: CUDA's context, cuBLAS, and every kernel's machine code.
-RUNTIME_BYTES = 512 << 20
 
-# Of the heads that ColabFold keeps, by model and whether it has templates.
-_PARAMETERS = {
-    ("monomer", False): 92_879_518,
-    ("monomer", True): 93_208_926,
-    ("multimer", True): 93_195_550,
-}
-_ERROR_BINS = 64
-_ATOMS = 37
 _MONOMER_PASSES = 4
 
 
@@ -33,7 +33,7 @@ class Layer:
 
 @dataclasses.dataclass(frozen=True)
 class Footprint:
-    """A prediction with the kernels, or without. `fits` says that `total_bytes` is on the card."""
+    """A prediction on one route. `fits` says that `total_bytes` is on the card."""
 
     fits: bool
     max_length: int  # 0 if nothing fits
@@ -71,6 +71,25 @@ def footprint(job: Job, memory_bytes: int, models: int, *, kernels: bool) -> Foo
     )
 
 
+def fold_footprint(form: fused.Form, memory_bytes: int) -> Footprint:
+    """Estimate `legacy-kernels fold` on each of its cards."""
+    layers = tuple(Layer(stack, name, sum(x.values()), x) for stack, name, x in form.moments())
+    fullest = max(layers, key=lambda layer: layer.bytes)
+    return Footprint(
+        fits=form.fits(memory_bytes),
+        max_length=fused.longest(form.job, memory_bytes, form.cards),
+        total_bytes=form.total_bytes,
+        peak_bytes=form.peak_bytes,
+        weight_bytes=weight_bytes(form.job),
+        input_bytes=form.input_bytes,
+        activation_bytes=fullest.bytes,
+        output_bytes=form.output_bytes,
+        beside_bytes=form.total_bytes - form.peak_bytes,
+        peak_layer=f"{fullest.stack}: {fullest.name}",
+        layers=layers,
+    )
+
+
 def total_bytes(job: Job, models: int, *, kernels: bool) -> int:
     return peak_bytes(job, kernels=kernels) + _beside_bytes(job, models)
 
@@ -79,46 +98,6 @@ def peak_bytes(job: Job, *, kernels: bool) -> int:
     """Estimate the arguments, outputs and temporaries of one compiled pass."""
     fullest, output_bytes = _fullest(job, kernels)
     return weight_bytes(job) + bytes_of(inputs(job)) + fullest.bytes + output_bytes
-
-
-def weight_bytes(job: Job) -> int:
-    return FLOAT * _PARAMETERS[job.model, job.templates]
-
-
-def inputs(job: Job) -> list[Array]:
-    return [*_features(job), *_recycled(job, HALF)]
-
-
-def outputs(job: Job) -> list[Array]:
-    errors = _aligned_errors(job)
-    return [*_recycled(job, errors.element_bytes), errors]
-
-
-def _aligned_errors(job: Job) -> Array:
-    shape = (job.length, job.length, _ERROR_BINS + 1)
-    return Array("aligned errors", shape, FLOAT if job.client == "older" else HALF)
-
-
-def _features(job: Job) -> list[Array]:
-    length = job.length
-    if job.model == "multimer":  # which samples its MSA on the card
-        rows = job.msa_depth + job.extra_msa_depth
-        arrays = [Array("MSA, deletions and mask", (3, rows, length), FLOAT)]
-    else:
-        arrays = [
-            Array("MSA features and mask", (job.clusters, length, 49 + 1), FLOAT),
-            Array("extra MSA, deletions and mask", (4, job.extra_msa_depth, length), FLOAT),
-        ]
-    if job.templates:
-        arrays.append(Array("template atoms and mask", (TEMPLATES, length, _ATOMS, 3 + 1), FLOAT))
-    return arrays
-
-
-def _recycled(job: Job, element_bytes: int) -> list[Array]:
-    return [
-        Array("recycled pair", (job.length, job.length, PAIR_WIDTH), element_bytes),
-        Array("recycled row and atoms", (job.length, MSA_WIDTH + 3 * _ATOMS), element_bytes),
-    ]
 
 
 def _moments(job: Job, kernels: bool) -> Iterator[tuple[Layer, int]]:
@@ -150,6 +129,6 @@ def _beside_bytes(job: Job, models: int) -> int:
     beside = RUNTIME_BYTES + (models - 1) * weight_bytes(job)
     if job.client == "newer":
         # It keeps the last pass's results on the card, and the monomer's features of every pass.
-        beside += _aligned_errors(job).bytes
-        beside += _MONOMER_PASSES * bytes_of(_features(job)) * (job.model == "monomer")
+        beside += aligned_errors(job).bytes
+        beside += _MONOMER_PASSES * bytes_of(features(job)) * (job.model == "monomer")
     return beside

@@ -7,6 +7,7 @@ which are chunked, and which copies a loop keeps. benchmarks/memory.py holds the
 import dataclasses
 from collections.abc import Iterator
 
+from legacy_kernels.alphafold.arrays import FLOAT, HALF, Array
 from legacy_kernels.alphafold.job import (
     FEW_ROWS,
     MSA_HEADS,
@@ -18,7 +19,6 @@ from legacy_kernels.alphafold.job import (
     Job,
     Stack,
 )
-from legacy_kernels.commands.plan.arrays import FLOAT, HALF, Array
 
 # With kernels a client sizes its chunks to a budget. Without, it takes so many rows at a time.
 _OLDER_CHUNK_BYTES = 256 << 20

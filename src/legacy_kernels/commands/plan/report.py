@@ -5,28 +5,35 @@ import numbers
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, MODELS, TEMPLATES, Client, Job, Model
+from legacy_kernels.alphafold import footprint as fused
+from legacy_kernels.alphafold.forms import MOST_CARDS
+from legacy_kernels.alphafold.job import (
+    DEFAULT_DEPTHS,
+    MODELS,
+    TEMPLATES,
+    Client,
+    Job,
+    Model,
+    halved_depths,
+)
 from legacy_kernels.commands.plan.device_memory import (
     LONGEST,
-    RUNTIME_BYTES,
     Footprint,
+    fold_footprint,
     footprint,
     total_bytes,
 )
 from legacy_kernels.commands.plan.on_chip import Kernel, kernels_of
-from legacy_kernels.hardware import gpus
-from legacy_kernels.hardware.gpus import GIB, Gpu
+from legacy_kernels.hardware.gpus import GIB, RUNTIME_BYTES, Gpu, bytes_in, named, present
 
 _DEEPEST = 100_000
-_MOST_GIB = 4096
-_SHALLOWEST_HINT = 16
 # Only colabfold_batch turns unified memory on, and it does not run the newer client.
 _DEFAULT_POOL = 0.75
 
 _MEMORY_PROVENANCE = (
-    "An estimate; nothing was run. Device memory is a sum of the arrays that each layer of the "
-    "client's model keeps live, held to within 20% of XLA's memory analysis of the real model, "
-    f"compiled for these cards. The CUDA runtime's {RUNTIME_BYTES / GIB:g} GiB is an allowance."
+    "An estimate; nothing was run. Device memory is a sum of the arrays that each layer keeps "
+    "live, held against XLA's memory analysis for these cards: to 10% for fold near its limit, "
+    f"and otherwise to 20%. The CUDA runtime's {RUNTIME_BYTES / GIB:g} GiB is an allowance."
 )
 _CHIP_PROVENANCE = (
     "Tiles and shared memory come from the launchers, registers from the compiled code, and blocks "
@@ -50,6 +57,10 @@ class Residency:
     kernels: tuple[Kernel, ...]  # empty if no library is installed for the card
     hints: tuple[str, ...]  # what stands in the way, and what would help
     provenance: str
+    gpus: int  # that `legacy-kernels fold` would share the pass among
+    with_fold: Footprint  # on each of those cards
+    strips: int  # that `fold` would work in
+    fold_hints: tuple[str, ...]  # what would make it fit, if it does not
 
     def as_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -66,6 +77,7 @@ def plan(
     client: Client | None = None,
     models: int = MODELS,
     memory: float | None = None,
+    gpus: int = 1,
 ) -> Residency:
     """Estimate whether ColabFold can fold `length` residues on a card. Needs no JAX and no GPU.
 
@@ -79,14 +91,17 @@ def plan(
             By default, the one installed, or else the older.
         models: its --num-models. All their weights stay on the card.
         memory: GiB to count on, in place of the card's.
+        gpus: `legacy-kernels fold`'s --gpus. The other routes use one card.
 
     Raises:
         ValueError: an argument is senseless, or no card is named and none that suits is present.
     """
     job = _job(length, model, msa_depth, extra_msa_depth, templates, client)
     models = _whole("models", models, 1, MODELS)
-    memory_bytes = None if memory is None else _memory_bytes(memory)
-    card = gpus.present() if gpu is None else gpus.named(gpu)
+    memory_bytes = None if memory is None else bytes_in(memory)
+    card = present() if gpu is None else named(gpu)
+    room, gpus = memory_bytes or card.memory_bytes, _whole("gpus", gpus, 1, MOST_CARDS)
+    form = fused.fastest_form(job, room, gpus)
     in_pool = job.client == "newer" and memory_bytes is None
     # CUDA's own memory, which the total includes, lies outside the pool.
     pool_bytes = round(_DEFAULT_POOL * card.memory_bytes) + RUNTIME_BYTES
@@ -123,6 +138,10 @@ def plan(
         kernels=kernels,
         hints=tuple(hints),
         provenance=provenance,
+        gpus=gpus,
+        with_fold=fold_footprint(form, room),
+        strips=form.strips,
+        fold_hints=tuple(fused.ways_to_fit(job, room, gpus)),
     )
 
 
@@ -164,13 +183,6 @@ def _whole(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def _memory_bytes(gib: Any) -> int:
-    is_number = isinstance(gib, numbers.Real) and not isinstance(gib, bool)
-    if not (is_number and 0 < gib <= _MOST_GIB):
-        raise ValueError(f"memory is {gib!r}, expected more than 0 and at most {_MOST_GIB} GiB")
-    return max(1, round(float(gib) * GIB))
-
-
 def _ways_to_fit(job: Job, memory_bytes: int, models: int, plain: Footprint) -> Iterator[str]:
     if plain.fits:
         yield "It should fit without --use-fast-kernels."
@@ -186,25 +198,10 @@ def _flags_that_fit(job: Job, memory_bytes: int, models: int) -> Iterator[str]:
     for count in (models, 1):
         fitting = (
             shallower
-            for shallower in _halved_depths(job)
+            for shallower in halved_depths(job)
             if total_bytes(shallower, count, kernels=True) <= memory_bytes
         )
         if (deepest := next(fitting, None)) and deepest != offered:
             offered = deepest
             depths = [f"--max-msa {deepest.msa_depth}:{deepest.extra_msa_depth}"]
             yield " ".join(depths * (deepest != job) + ["--num-models 1"] * (count < models))
-
-
-def _halved_depths(job: Job) -> Iterator[Job]:
-    """The extra MSA goes first, until it is twice the other, as in ColabFold's own presets."""
-    yield job
-    while job.extra_msa_depth > 2 * _SHALLOWEST_HINT or job.msa_depth > _SHALLOWEST_HINT:
-        if job.extra_msa_depth > 2 * max(job.msa_depth, _SHALLOWEST_HINT):
-            job = dataclasses.replace(job, extra_msa_depth=_power_below(job.extra_msa_depth))
-        else:
-            job = dataclasses.replace(job, msa_depth=_power_below(job.msa_depth))
-        yield job
-
-
-def _power_below(count: int) -> int:
-    return 1 << ((count - 1).bit_length() - 1)

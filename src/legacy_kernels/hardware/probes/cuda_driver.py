@@ -44,16 +44,30 @@ def _card(driver: ctypes.CDLL, index: int) -> dict[str, object]:
     }
 
 
-def _release() -> str | None:
-    """Return the driver's own number, such as 575.57.08, which only NVML tells."""
+def _free_bytes(driver: ctypes.CDLL, nvml: ctypes.CDLL, index: int) -> int | None:
+    """CUDA would tell only inside a context. NVML numbers the cards differently."""
+    bus, handle = ctypes.create_string_buffer(_TEXT_BYTES), ctypes.c_void_p()
+    total_free_used = (ctypes.c_ulonglong * 3)()
+    failed = (
+        driver.cuDeviceGetPCIBusId(bus, _TEXT_BYTES, _integer(driver, "cuDeviceGet", index))
+        or nvml.nvmlDeviceGetHandleByPciBusId_v2(bus, ctypes.byref(handle))
+        or nvml.nvmlDeviceGetMemoryInfo(handle, total_free_used)
+    )
+    return None if failed else total_free_used[1]
+
+
+def _started_nvml() -> ctypes.CDLL | None:
     try:
         nvml = ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:
         return None
+    return None if nvml.nvmlInit_v2() else nvml
+
+
+def _release(nvml: ctypes.CDLL) -> str | None:
+    """Return the driver's own number, such as 575.57.08, which only NVML tells."""
     text = ctypes.create_string_buffer(_TEXT_BYTES)
-    if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(text, _TEXT_BYTES):
-        return None
-    return text.value.decode()
+    return None if nvml.nvmlSystemGetDriverVersion(text, _TEXT_BYTES) else text.value.decode()
 
 
 def _facts() -> Iterator[dict[str, object]]:
@@ -61,15 +75,21 @@ def _facts() -> Iterator[dict[str, object]]:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return
+    cards = []
     try:
         major, rest = divmod(_integer(driver, "cuDriverGetVersion"), 1000)
         yield {"cuda_version": f"{major}.{rest // 10}"}
         if _call(driver, "cuInit", 0, allow=_NO_DEVICE):
             count = _integer(driver, "cuDeviceGetCount")
-            yield {"cards": [_card(driver, index) for index in range(count)]}
+            cards = [_card(driver, index) for index in range(count)]
+            yield {"cards": cards}
     except _DriverError as error:
         yield {"error": str(error)}
-    yield {"version": _release()}
+    if nvml := _started_nvml():
+        yield {"version": _release(nvml)}
+        for index, card in enumerate(cards):
+            card["free_bytes"] = _free_bytes(driver, nvml, index)
+            yield {"cards": cards}
 
 
 if __name__ == "__main__":
