@@ -89,7 +89,7 @@ def test_the_hinted_flags_make_it_fit(run, length):
         assert json.loads(run(f"{line} {flags} --json")[1])["fits"] == bool(flags)
 
 
-@pytest.mark.parametrize(("line", "ways"), [("--length 4000", 2), ("--length 6000 --gpus 2", 1)])
+@pytest.mark.parametrize(("line", "ways"), [("--length 4000", 2), ("--length 6500 --gpus 2", 1)])
 def test_the_flags_hinted_for_fold_make_it_fit(run, line, ways):
     status, text, _ = run(f"--gpu t4 {line}")
     assert (status, text.partition(":")[0]) == (0, "Does not fit")
@@ -139,9 +139,9 @@ def test_an_alignment_gives_its_copies_and_its_depth(run, tmp_path):
     rows = ">101\nMKTAY\n>a\nMKTAW\n>same\nMKTAW\n>b\nM-TggAW\n"
     (tmp_path / "one.a3m").write_text(rows)
     (tmp_path / "three.a3m").write_text(f"#5\t3\n{rows}")
-    assert queries_in(run, tmp_path / "one.a3m") == [("one", 1, 3, 5, "monomer", 3, 1)]
-    assert queries_in(run, tmp_path / "one.a3m", "--max-seq 2")[0][-2:] == (2, 1)
-    assert queries_in(run, tmp_path / "three.a3m")[0][:5] == ("three", 3, 3, 15, "multimer")
+    assert queries_in(run, tmp_path / "one.a3m") == [("one", 1, 4, 5, "monomer", 4, 1)]
+    assert queries_in(run, tmp_path / "one.a3m", "--max-seq 2")[0][-2:] == (2, 2)
+    assert queries_in(run, tmp_path / "three.a3m")[0][:5] == ("three", 3, 4, 15, "multimer")
     # In a batch ColabFold pads every alignment to the full depth.
     assert {row[-2:] for row in queries_in(run, tmp_path)} == {(508, 2048)}
     (tmp_path / "one.a3m").write_text(f"{rows}>ragged\nMKT\n")

@@ -5,6 +5,7 @@
 It leaves the emulator's counters in the file.
 """
 
+import contextlib
 import dataclasses
 import json
 import socket
@@ -38,9 +39,17 @@ def main(record, command, *arguments):
 
         sys.argv = [command, *arguments]
         return batch.main()
-    with emulator.counting() as counted:
+    # Counting starts JAX, which the command must be the first to do.
+    counted, register = [], emulator.register
+
+    def register_and_count(cc):
+        register(cc)
+        counted.append(counting.enter_context(emulator.counting()))
+
+    emulator.register = register_and_count
+    with contextlib.ExitStack() as counting:
         status = cli.main(arguments)
-    Path(record).write_text(json.dumps(dataclasses.asdict(counted)))
+    Path(record).write_text(json.dumps(dataclasses.asdict(counted[0]) if counted else {}))
     return status
 
 

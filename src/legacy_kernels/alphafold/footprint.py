@@ -110,7 +110,7 @@ class Form:
             factors = (2 + is_shared * self.cards) * factor
             yield "outer product", {"factors": factors, "outer products": outer}
         groups = forms.channel_groups(stack.pair_width, self.strips)
-        operands = {"operands and their product": (3 + is_shared) * pair // groups}
+        operands = {"operands and their product": 3 * pair // groups}
         yield "triangle multiplication", operands | {"all products": pair * (groups > 1)}
         yield "triangle attention", attention(pair, TRIANGLE_HEADS)
 

@@ -53,7 +53,7 @@ def _answer(report: Residency) -> str:
         f"colabfold_batch has {report.gpu.memory_bytes / GIB:,.1f} GiB, and holds "
         f"{flag.max_length:,} residues with --use-fast-kernels, "
         f"{report.without_kernels.max_length:,} without.",
-        *report.hints,
+        *(f"  There: {hint[0].lower()}{hint[1:]}" for hint in report.hints),
         f"For the {job.model}, MSA {job.msa_depth}:{job.extra_msa_depth},{templates} "
         f"{report.models} model{'s' * (report.models > 1)}, the {job.client} client.",
     ]
