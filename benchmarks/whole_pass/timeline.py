@@ -30,13 +30,14 @@ _STACKS = {
     "embedding": "/evoformer",
 }
 _MODULES = {
+    # A chained transition runs inside its attention's scope.
+    "MSA transition": "msa_transition",
+    "pair transition": "pair_transition",
     "row attention": "msa_row_attention",
     "column attention": "msa_column",
-    "MSA transition": "msa_transition",
     "outer product": "outer_product_mean",
     "triangle multiplication": "triangle_multiplication",
     "triangle attention": "triangle_attention",
-    "pair transition": "pair_transition",
     "pointwise attention": "template_embedding/(.*/)?attention",
 }
 

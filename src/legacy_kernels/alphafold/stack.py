@@ -126,7 +126,8 @@ def run_on_card(
                     kept = survivors(step, keys[index], module.updates, new.shape) * new
                     update = kept.astype(jnp.float32) / (1 - step.dropout_rate)
                     new = (getattr(state, module.updates) + update).astype(jnp.float16)
-            state = state._replace(**{module.updates: new})
+            # One module at a time. XLA would copy an array that an earlier one might still read.
+            state = jax.lax.optimization_barrier(state._replace(**{module.updates: new}))
         return state, None
 
     # The choice lies outside the loop over blocks, because XLA copies what enters a conditional.

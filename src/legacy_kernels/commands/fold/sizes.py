@@ -12,7 +12,7 @@ from legacy_kernels.commands.fold import require_colabfold
 
 
 class Query(NamedTuple):
-    name: str
+    name: str  # as in the files of its results
     chains: int  # with copies
     length: int
     sequences: int | None  # in its alignment, if it has one and they were counted
@@ -69,7 +69,9 @@ def of_readable(found: Sequence[Any], is_complex: bool, settings: Settings) -> I
 
 
 def _sized(query: Any, queries: int, is_complex: bool, settings: Settings, *, count: bool) -> Query:
-    name, sequence, alignment, _ = query
+    from colabfold.input import safe_filename
+
+    name, (sequence, alignment) = safe_filename(query[0].strip()), query[1:3]
     chains, sequences = [sequence] if isinstance(sequence, str) else sequence, None
     if alignment is not None:
         with mock.patch.dict(os.environ):  # It would turn unified memory on.

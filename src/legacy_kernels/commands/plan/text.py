@@ -23,7 +23,7 @@ def render(report: Residency) -> str:
 def render_queries(rows: Sequence[tuple[Query, Residency]]) -> str:
     lines = [["query", "chains", "residues", "sequences", "MSA", "GiB", "strips", "fits"]]
     for query, each in rows:
-        found = "searched" if query.sequences is None else f"{query.sequences:,}"
+        found = "to search" if query.sequences is None else f"{query.sequences:,}"
         sizes = str(query.chains), f"{each.job.length:,}", found
         depths = f"{each.job.msa_depth}:{each.job.extra_msa_depth}"
         memory = _gib(each.with_fold.total_bytes), str(each.strips), _yes_or_no(each.with_fold.fits)
