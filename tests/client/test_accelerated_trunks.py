@@ -69,6 +69,13 @@ def test_operands_that_reach_their_bounds(backend, case):
     assert trunk.run() <= LIMIT
 
 
+def test_large_projections_behind_nearly_closed_gates(backend):
+    trunk = Trunk(MODEL_FOR[generation(backend.cc)], backend)
+    trunk.scale(10, "/projection/weights", "/projection/bias")
+    trunk.scale(lambda x: -8 / x, "/gate/bias")
+    assert trunk.run() <= LIMIT
+
+
 def test_dropout_and_unfused_weights(backend):
     trunk = Trunk(
         MODEL_FOR[generation(backend.cc)].having(UNFUSED | {"global_config.eval_dropout": True}),

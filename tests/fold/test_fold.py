@@ -83,7 +83,7 @@ def test_two_cards_with_little_memory_give_what_one_does(tmp_path):
     assert shared.status == 0, shared.output
     assert "2 cards share each fold" in shared.output.split("\n")[0]
     assert shared.output.index("query will not fit") < shared.output.index("Query 1/1")
-    assert "Trying again in 16 strips" in shared.output
+    assert "Working in 16 strips" in shared.output
     assert "Warning" not in shared.output
     shared.assert_fused(75, passes=2 * 2)
     assert structure_of(shared.file("*rank_001*000.pdb"))[0] == query

@@ -136,10 +136,10 @@ def with_what_stands_beside(peak_bytes: int) -> int:
 
 
 def fastest_form(job: Job, room: int | None, cards: int = 1, *, under_fold: bool = True) -> Form:
-    """Return the form with the fewest strips that fits `room` bytes, or else the smallest."""
+    """Return the form with the fewest strips that fits `room` bytes, or else the leanest."""
     every = [Form(job, strips, cards, under_fold) for strips in forms.STRIPS]
     fitting = (x for x in every if room is None or x.fits(room))
-    return next(fitting, None) or min(every, key=lambda form: form.peak_bytes)
+    return next(fitting, every[-1])
 
 
 def longest(job: Job, room: int, cards: int = 1) -> int:
