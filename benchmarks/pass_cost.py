@@ -5,7 +5,6 @@ method. With --targets it exits with 1 if one is missed, and with 2 if the model
 """
 
 import argparse
-import math
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ import jax
 from cost_model import ModelError
 from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, Job
 from legacy_kernels.hardware import gpus
-from whole_pass import program, report, targets
+from whole_pass import program, ratios, report, targets
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -45,14 +44,7 @@ def run(options: argparse.Namespace) -> int:
         settings = options.route, options.pypi, options.sustained, options.live_rows
         print(report.format_breakdown(report.Pass(job, gpu, *settings)))
         return 0
-    missed = False
-    for ratio in targets.ratios(gpu):
-        target = f"at least {ratio.least}" if ratio.least else ""
-        target += f"at most {ratio.most}" if math.isfinite(ratio.most) else ""
-        figures = f"{ratio.numerator:7.3f} / {ratio.denominator:6.3f} = {ratio.value:.2f}"
-        print(f"{ratio.name:46}{figures}  {target}{' MISSED' * (not ratio.is_met)}", flush=True)
-        missed |= not ratio.is_met
-    return int(missed)
+    return ratios.print_ratios(targets.ratios(gpu))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

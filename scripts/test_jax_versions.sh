@@ -33,7 +33,7 @@ for name; do
   marker=jax_versions
   if [[ $name == colab ]]; then
     # Its extra would bring the published wheel if ours had the other version number.
-    packages+=(colabfold==1.6.3 alphafold-colabfold==2.3.20)
+    packages+=(colabfold==1.6.3 alphafold-colabfold==2.3.20 ipykernel nbclient py3Dmol)
     marker=colab
   fi
 

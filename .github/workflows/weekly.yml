@@ -26,5 +26,18 @@ jobs:
       - name: Try the documented installs against today's PyPI
         run: python scripts/checks/installs.py dist/*.whl
 
+  clients:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - name: Build the wheel
+        run: scripts/install.sh
+      - name: Test AlphaPulldown, ColabDesign and AlphaFold 3
+        run: scripts/test_clients.sh --cost
+
   architectures:
     uses: ./.github/workflows/architectures.yml

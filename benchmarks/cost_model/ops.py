@@ -24,6 +24,7 @@ TARGETS = {
     ("transition", 256): (2.76, 2.4),
     ("projected_transition", 128): (2.75, 2.2),
     ("projected_transition", 256): (2.75, 2.4),
+    ("gated_transition", 128): (2.75, 2.2),
     ("ln_projection", 128): (2.6, 2.6),
     ("ln_linear", 256): (2.3, 2.1),
     ("trimul_epilogue", 128): (3.5, 3.5),
@@ -169,6 +170,11 @@ def _transition(
     return _projection(op, "TransitionKernel", values, scope, incumbent)
 
 
+def _gated_transition(width: int) -> Case:
+    scope = WholeKernel(32 * 3 * 4 * width * width, (4 * width // 16,))
+    return _projection("gated_transition", "TransitionKernel", (width, 128, 1, 2), scope)
+
+
 def _ln_projection(width: int, incumbent: Mapping[int, float] | None = None) -> Case:
     """One of the two warps that also make the heads. Their MACs do not count as useful."""
     rows = width // 2  # At width 64 a warp takes half of each tile.
@@ -210,6 +216,7 @@ _PROJECTIONS = (
         _panels(32, 32, 128, 32),
         {70: 3.62, 75: 5.00},
     ),
+    *map(_gated_transition, (64, 128)),
     _transition(64, 1),
     _transition(256, 4),
     *(_transition(*tile, projects=True) for tile in ((64, 1), (128, 1), (256, 2), (256, 4))),

@@ -1,13 +1,11 @@
 """Traces one pass of the installed client on abstract arrays, and compiles it for a card."""
 
-import dataclasses
-import os
 from typing import Any
 
 import described_card
 from cost_model import ModelError
 from legacy_kernels import ffi
-from legacy_kernels.alphafold import hook, recycling, seeded
+from legacy_kernels.alphafold import draws, hook, recycling, seeded
 from legacy_kernels.alphafold.footprint import Form
 from legacy_kernels.alphafold.job import Job
 from legacy_kernels.alphafold.layout import Layout, mesh_of
@@ -15,19 +13,12 @@ from legacy_kernels.alphafold.seeded import Route as Route
 from legacy_kernels.hardware.capability import TURING
 from legacy_kernels.hardware.gpus import Gpu
 from whole_pass.calls import Call, count_calls
-
-
-@dataclasses.dataclass(frozen=True)
-class Compiled:
-    hlo: str
-    calls: tuple[Call, ...]  # as traced, with the attributes that are hard to read from `hlo`
-    memory: dict[str, int]  # the bytes of XLA's arguments, outputs and temporaries
-    seconds: float  # of this machine's processors, to trace and compile
+from whole_pass.compiling import Compiled, compile_traced, processor_seconds
 
 
 def arguments(job: Job) -> tuple[Any, ...]:
     """Return the abstract weights, random key and features of one pass."""
-    return seeded.weight_shapes(job), seeded.KEY, seeded.feature_shapes(job)
+    return seeded.weight_shapes(job), draws.KEY, draws.feature_shapes(job)
 
 
 def jaxpr_of(job: Job, route: Route) -> Any:
@@ -41,14 +32,17 @@ def calls_of(job: Job, route: Route) -> dict[Call, int]:
 def compile_pass(job: Job, gpu: Gpu, route: Route, *, quick: bool = True) -> Compiled:
     """Without `quick` the machine code is optimised too, which changes only `seconds`."""
     placed = described_card.placed(arguments(job), gpu)
-    started = _processor_seconds()
+    started = processor_seconds()
     traced = seeded.trace(job, route, gpu.capability, placed)
-    return _compiled(traced, route, started, quick=quick)
+    compiled = compile_traced(traced, started, quick=quick)
+    if bool(compiled.calls) == (route == "default"):
+        raise ModelError(f"the client's use of the kernels does not match the route {route}")
+    return compiled
 
 
 def compile_fold(form: Form, gpu: Gpu) -> Compiled:
     """Compile the pass that `legacy-kernels fold` runs in this form."""
-    started, job = _processor_seconds(), form.job
+    started, job = processor_seconds(), form.job
     mesh = mesh_of(described_card.devices(gpu, form.cards))
     layout = Layout(ffi.Target(gpu.capability), form.strips, mesh)
     with hook.accelerate(gpu.capability):
@@ -58,18 +52,4 @@ def compile_fold(form: Form, gpu: Gpu) -> Compiled:
         del features["prev"]
         given = weights, key, features, own.recycled_shapes(features)
         traced = own.trace(*described_card.placed(given, gpu, layout.sharding()))
-    return _compiled(traced, "accelerated", started, quick=True)
-
-
-def _compiled(traced: Any, route: Route, started: float, *, quick: bool) -> Compiled:
-    calls = tuple(count_calls(traced.jaxpr.jaxpr))
-    if bool(calls) == (route == "default"):
-        raise ModelError(f"the client's use of the kernels does not match the route {route}")
-    options = described_card.QUICK if quick else described_card.AUTOTUNING_OFF
-    compiled = traced.lower().compile(options)
-    seconds = _processor_seconds() - started
-    return Compiled(compiled.as_text(), calls, recycling.memory_of(compiled), seconds)
-
-
-def _processor_seconds() -> float:
-    return sum(os.times()[:4])  # with those of ptxas, which runs as a child
+    return compile_traced(traced, started)

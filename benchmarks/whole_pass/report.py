@@ -9,8 +9,8 @@ from legacy_kernels.alphafold.job import Job
 from legacy_kernels.hardware.cards import Card, card_like
 from legacy_kernels.hardware.gpus import GIB, Gpu
 from legacy_kernels.text import table
-from whole_pass import hlo, kernels, program, timeline
-from whole_pass.calls import Call
+from whole_pass import program, timeline
+from whole_pass.compiling import Compiled
 from whole_pass.timeline import Entry, seconds_of
 
 compiled = functools.cache(program.compile_pass)
@@ -28,7 +28,7 @@ class Pass:
     form: Form | None = None  # to cost `fold`'s own program, on one of its cards
 
     @property
-    def compiled(self) -> program.Compiled:
+    def compiled(self) -> Compiled:
         if self.form:
             return compiled_fold(self.form, self.gpu)
         return compiled(self.job, self.gpu, self.route)
@@ -38,15 +38,8 @@ class Pass:
         if self.live_rows is not None:
             trunk = min(self.live_rows, self.job.msa_depth)
             live = {"trunk": trunk, "extra": min(self.live_rows - trunk, self.job.extra_msa_depth)}
-        whole = self.compiled
-        traced = {_shapes(call): call for call in whole.calls}
-        count = kernels.pypi_cycles if self.pypi else kernels.our_cycles
-
-        def cycles(call: Call) -> list[float]:
-            return count(self.gpu.capability, traced[_shapes(call)])
-
         cards = self.form.cards if self.form else 1
-        return timeline.Timeline(hlo.parse(whole.hlo), self.card, cycles, live, cards).entries()
+        return self.compiled.entries(self.card, live, cards, pypi=self.pypi)
 
     @property
     def card(self) -> Card:
@@ -61,10 +54,6 @@ class Pass:
 
     def peak_gib(self) -> float:
         return sum(self.compiled.memory.values()) / GIB
-
-
-def _shapes(call: Call) -> tuple[object, ...]:
-    return call.kernel, *(each.shape for each in call.operands.values())
 
 
 def format_breakdown(costed: Pass) -> str:

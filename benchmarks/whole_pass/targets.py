@@ -3,11 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, Job, Model
 from legacy_kernels.hardware.gpus import Gpu
 from whole_pass import program
+from whole_pass.ratios import Ratio
 from whole_pass.report import Pass
 
 
@@ -24,22 +24,6 @@ _GAINS = {
     "one sequence, 512": (_job(512, depths=(1, 1)), {75: 4.5, 70: 4.0}),
 }
 _MOST_OVER_THE_FLOOR = 1.25  # at 512 residues
-
-
-class Ratio(NamedTuple):
-    name: str
-    numerator: float
-    denominator: float
-    least: float = 0
-    most: float = float("inf")
-
-    @property
-    def value(self) -> float:
-        return self.numerator / self.denominator
-
-    @property
-    def is_met(self) -> bool:
-        return self.least <= self.value <= self.most
 
 
 def ratios(gpu: Gpu) -> Iterator[Ratio]:

@@ -114,7 +114,7 @@ class Timeline:
         if instruction.code in ("while", "conditional", "call"):
             if instruction.code == "while":
                 count = instruction.field(r'"known_trip_count":\{"n":"(\d+)"')
-                if not (count := count or instruction.field(r'/at_most_(\d+)/while"')):
+                if not (count := count or instruction.field(r'/(?:at_most|usually)_(\d+)/while"')):
                     raise ModelError(f"XLA does not know the trips of {instruction.name}")
                 trips *= int(count)
             bodies = re.findall(r"(?:body|to_apply|_computations?)=(\{.*?\}|\S+)", instruction.text)

@@ -55,6 +55,7 @@ LK_DECLARE_OP(Rope, "rope", RopeParams, launch_rope);
 LK_DECLARE_OP(LnLinear, "ln_linear", LnLinearParams, launch_ln_linear);
 LK_DECLARE_OP(GatedOutput, "gated_output", GatedOutputParams, launch_gated_output);
 LK_DECLARE_OP(ProjectedTransition, "projected_transition", TransitionParams, launch_transition);
+LK_DECLARE_OP(GatedTransition, "gated_transition", TransitionParams, launch_transition);
 LK_DECLARE_OP(TrimulUpdate, "trimul_update", TrimulUpdateParams, launch_trimul_update);
 LK_DECLARE_OP(OuterFactors, "opm_factors", LnLinearParams, launch_ln_linear);
 LK_DECLARE_OP(OuterFinish, "opm_finish", OuterFinishParams, launch_outer_finish);
@@ -85,6 +86,7 @@ LK_DECLARE_OP(ColumnSummary, "column_summary", ColumnSummaryParams, launch_colum
   ROW(LnLinear, VoltaLnLinearWmma, VoltaLnLinear)                                  \
   ROW(GatedOutput, VoltaGatedOutWmma, VoltaGatedOut)                               \
   ROW(ProjectedTransition, VoltaProjTransitionWmma, VoltaProjTransition)           \
+  ROW(GatedTransition, VoltaGatedTransitionWmma, VoltaGatedTransition)             \
   ROW(TrimulUpdate, VoltaTrimulUpdateWmma, VoltaTrimulUpdate)                      \
   ROW(OuterFactors, VoltaOpmFactorsWmma, VoltaOpmFactors)                          \
   ROW(OuterFinish, VoltaOpmFinishWmma, VoltaOpmFinish)                             \

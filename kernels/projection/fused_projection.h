@@ -88,6 +88,8 @@ struct OutputProjectionParams {
   Half* out;
 };
 
+inline constexpr int kGateBlock = 16;
+
 struct TransitionParams {
   KeptRows rows;
   int width;
@@ -101,6 +103,8 @@ struct TransitionParams {
   // If there are heads, x + heads . transpose(their weights) + their bias takes the place of x.
   const Half* heads = nullptr;  // [rows, width]
   TransposedLinear heads_projection = {};
+  // Then there are no biases, and expand's weights are [hidden / kGateBlock, 2, kGateBlock, width].
+  bool is_gated = false;
 };
 
 template <class Arch>

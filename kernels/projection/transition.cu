@@ -8,8 +8,11 @@
 // take a part each, of both input and output, and add up their hidden layers through shared memory.
 // Blocks of four warps share an SM, and one's loads hide behind another's MMAs.
 //
-// With `Projects`, x first gains the output projection of the attention before it, in fp32. On its
-// own that product is bound by memory, and here x makes one trip for both.
+// In the projected form, x first gains the output projection of the attention before it, in fp32.
+// On its own that product is bound by memory, and here x makes one trip for both.
+//
+// The gated form is AlphaFold 3's SwiGLU: swish(y . gate) * (y . w1), with no biases. Each step's
+// slab holds the gate's rows, and then as many of w1's.
 #include "projection/back_to_back/gemm.h"
 #include "projection/live_rows.h"
 #include "tile/generation.h"
@@ -17,10 +20,16 @@
 
 namespace lk {
 
-template <class Arch, int Width, int BlockRows, int Parts, bool Projects>
+enum class TransitionForm { kPlain, kProjected, kGated };
+
+template <class Arch, int Width, int BlockRows, int Parts, TransitionForm Form>
 class TransitionKernel {
+  static constexpr bool kProjects = Form == TransitionForm::kProjected;
+  static constexpr bool kGates = Form == TransitionForm::kGated;
+  static_assert(!kGates || Parts == 1);
   static constexpr int kWarpWidth = Width / Parts;
-  static constexpr int kStep = Width <= 64 ? 32 : 16;
+  static constexpr int kStep = kGates ? kGateBlock : Width <= 64 ? 32 : 16;
+  static constexpr int kSlabRows = kGates ? 2 * kStep : kStep;
 
  public:
   using Params = TransitionParams;
@@ -37,12 +46,12 @@ class TransitionKernel {
   // registers are full its last pieces stay there, beyond what the loop overwrites.
   using Piece = SharedTile<32>;
   static constexpr int kPieces = kWarpWidth / Piece::kColumns;
-  static constexpr bool kIsCrowded = std::is_same_v<Arch, Sm70> && Projects && Parts == 1;
+  static constexpr bool kIsCrowded = std::is_same_v<Arch, Sm70> && kProjects && Parts == 1;
   static constexpr int kHeldPieces = lesser(kPieces, kIsCrowded ? 2 : 3);
   static constexpr int kPieceRows = kBlockRows * Parts;
 
   // Two stages of both slabs, then the mailboxes of warps that have partners.
-  static constexpr int kStageBytes = 2 * Gemm::kSlabBytes;
+  static constexpr int kStageBytes = Gemm::kSlabBytes + kSlabRows * Slab::kRowBytes;
   static constexpr int kMailboxBytes = Parts > 1 ? Hidden::kRows * kStep * sizeof(float) : 0;
   static constexpr int kWarps = kMaxThreads / kWarpSize;
   static constexpr int kLoopBytes = 2 * kStageBytes + (Parts == 2 ? 1 : 2) * kWarps * kMailboxBytes;
@@ -52,7 +61,7 @@ class TransitionKernel {
  public:
   static constexpr int kSharedBytes =
       greater(greater(kLoopBytes, kPieces * kPieceRows * Piece::kRowBytes),
-              Projects ? 2 * Width * Piece::kRowBytes : 0);
+              kProjects ? 2 * Width * Piece::kRowBytes : 0);
   static_assert(kSharedBytes <= kMaxSharedBytes / kMinBlocksPerSm);
 
   static LK_DEVICE void run(const Params& params) {
@@ -60,7 +69,7 @@ class TransitionKernel {
     const KeepTile<kBlockRows> keep(params.rows, first_row);
     Sums sums = {};
     if (keep.any_live(params.rows, first_row)) {
-      if constexpr (Projects) project_heads(params, sums);
+      if constexpr (kProjects) project_heads(params, sums);
       TransitionKernel(params).transform(sums);
     }
     store(params, sums);
@@ -72,23 +81,25 @@ class TransitionKernel {
 
   LK_DEVICE void prepare(int step, int next_step) {
     fetch(next_step);
-    const auto* bias =
-        reinterpret_cast<const HalfPair*>(params_.expand.bias + Hidden::column(0) + step);
-    LK_UNROLL
-    for (int c = 0; c < Hidden::kLaneColumns; c += 2) {
-      bias_[c / 2] = load_global_if(true, bias + Hidden::columns_along(c) / 2);
+    if constexpr (!kGates) {
+      const auto* bias =
+          reinterpret_cast<const HalfPair*>(params_.expand.bias + Hidden::column(0) + step);
+      LK_UNROLL
+      for (int c = 0; c < Hidden::kLaneColumns; c += 2) {
+        bias_[c / 2] = load_global_if(true, bias + Hidden::columns_along(c) / 2);
+      }
     }
   }
 
-  LK_DEVICE Hidden product(int, SharedAddress stage) {
-    Hidden hidden = {};
-    const Slab weights = slab(stage).moved(first_column() * sizeof(Half));
-    LK_UNROLL
-    for (int i = 0; i < kPieces; ++i) {
-      if (i >= kHeldPieces) Arch::load(norm_[i], piece(i));
-      Arch::multiply_add_transposed(hidden, norm_[i], weights.from(0, i * Piece::kColumns));
+  LK_DEVICE Hidden product([[maybe_unused]] int step, SharedAddress stage) {
+    Hidden hidden = expand(stage, 0);
+    if constexpr (kGates) {
+      // The slab's halves take turns in the same registers.
+      fetch(lesser(step + kStep, params_.hidden - kStep), kStep);
+      hidden.for_each([](float& gate, int, int) { gate *= sigmoid(gate); });
+      const Hidden values = expand(stage, kStep);
+      hidden.for_each([&](float& gate, int r, int c) { gate *= values.value[r][c]; });
     }
-    copy_.commit(slab(stage ^ kStageBytes));
     if constexpr (Parts > 1) {
       for_each_quad(hidden, [&](float* upper, float* lower, int i) {
         store_shared(slot(stage, 0, i), FloatQuad{{upper[0], upper[1], lower[0], lower[1]}});
@@ -106,25 +117,44 @@ class TransitionKernel {
         for (int j = 0; j < 4; ++j) (j < 2 ? upper : lower)[j % 2] += other.value[j];
       });
     }
-    hidden.for_each([&](float& value, int, int c) {
-      const FloatPair bias = widen(bias_[c / 2]);
-      value += c % 2 ? bias.second : bias.first;
-      value = value < 0 ? 0 : value;  // a maximum would hide NaN
-    });
+    if constexpr (!kGates) {
+      hidden.for_each([&](float& value, int, int c) {
+        const FloatPair bias = widen(bias_[c / 2]);
+        value += c % 2 ? bias.second : bias.first;
+        value = value < 0 ? 0 : value;  // a maximum would hide NaN
+      });
+    }
   }
 
  private:
   LK_DEVICE explicit TransitionKernel(const Params& params)
       : params_(params), copy_(thread_index()) {}
 
+  // Multiplies by kStep of the slab's rows, and stores the same rows of the next.
+  LK_DEVICE Hidden expand(SharedAddress stage, int first) {
+    Hidden hidden = {};
+    const Slab weights = slab(stage).moved(first_column() * sizeof(Half));
+    LK_UNROLL
+    for (int i = 0; i < kPieces; ++i) {
+      if (i >= kHeldPieces) Arch::load(norm_[i], piece(i));
+      Arch::multiply_add_transposed(hidden, norm_[i], weights.from(first, i * Piece::kColumns));
+    }
+    copy_.commit(slab(stage ^ kStageBytes).moved_down(first));
+    return hidden;
+  }
+
   LK_DEVICE void transform(Sums& sums) {
     Gemm gemm({params_.contract.weights, Width, kHiddenBlock});
     fetch(0);
-    if constexpr (!Projects) load_rows(params_, sums, own_live_rows(params_));
+    if constexpr (!kProjects) load_rows(params_, sums, own_live_rows(params_));
     normalise(sums);
     sync_block();  // the slabs overwrite the norms
     gemm.commit_first();
     copy_.commit(slab(0));
+    if constexpr (kGates) {
+      fetch(0, kStep);
+      copy_.commit(slab(0).moved_down(kStep));
+    }
     sync_block();  // publishes the first slabs
     gemm.template run<kStageBytes>(sums, *this, params_.hidden, first_column());
   }
@@ -204,7 +234,8 @@ class TransitionKernel {
       float scale[kChunkElements], offset[kChunkElements], bias[kChunkElements];
       load_floats(params_.norm.scale + column, scale);
       load_floats(params_.norm.offset + column, offset);
-      widen(load_global_if(true, as_chunk(params_.contract.bias + column)), bias);
+      widen(kGates ? Chunk{} : load_global_if(true, as_chunk(params_.contract.bias + column)),
+            bias);
       LK_UNROLL
       for (int r = 0; r < Sums::kLaneRows; ++r) {
         float normal[kChunkElements];
@@ -257,10 +288,10 @@ class TransitionKernel {
     });
   }
 
-  LK_DEVICE void fetch(int step) {
+  LK_DEVICE void fetch(int step, int first = 0) {
     // A slab is contiguous, and so are its threads' chunks.
-    const Chunk* own =
-        as_chunk(params_.expand.weights) + (step * Slab::kRowChunks + thread_index());
+    const Chunk* own = as_chunk(params_.expand.weights) +
+                       ((step * (kSlabRows / kStep) + first) * Slab::kRowChunks + thread_index());
     copy_.fetch([&](int below) { return load_global_if(true, own + below * Slab::kRowChunks); });
   }
 
@@ -320,7 +351,7 @@ class TransitionKernel {
   HalfPair bias_[Hidden::kLaneColumns / 2];
 };
 
-template <class Arch, bool Projects>
+template <class Arch, TransitionForm Form>
 void launch_with_tile(const char* name, const TransitionParams& params, Stream stream) {
   const auto enqueue = [&](auto choice) {
     using Kernel = typename decltype(choice)::Type;
@@ -328,19 +359,28 @@ void launch_with_tile(const char* name, const TransitionParams& params, Stream s
                     Kernel::kSharedBytes, 1, Kernel::kBlockRows, params.width},
                    stream, params);
   };
+  constexpr bool kGates = Form == TransitionForm::kGated;
   // A shallow alignment would leave most SMs idle, for as long as one takes over 128 wide rows.
-  if (params.width == 256 && params.rows.count <= 64 * int64_t{multiprocessor_count(stream)}) {
-    return enqueue(Choice<TransitionKernel<Arch, 256, 32, 4, Projects>>{});
+  if constexpr (!kGates) {
+    if (params.width == 256 && params.rows.count <= 64 * int64_t{multiprocessor_count(stream)}) {
+      return enqueue(Choice<TransitionKernel<Arch, 256, 32, 4, Form>>{});
+    }
   }
-  EvoformerWidths::choose(params.width, [&](auto width) {
-    enqueue(Choice<TransitionKernel<Arch, width, 128, ceil_div<int>(width, 128), Projects>>{});
+  std::conditional_t<kGates, NarrowWidths, EvoformerWidths>::choose(params.width, [&](auto width) {
+    enqueue(Choice<TransitionKernel<Arch, width, 128, ceil_div<int>(width, 128), Form>>{});
   });
 }
 
 template <class Arch>
 void launch_transition(const TransitionParams& params, Stream stream) {
-  if (params.heads) return launch_with_tile<Arch, true>("projected_transition", params, stream);
-  launch_with_tile<Arch, false>("transition", params, stream);
+  using Form = TransitionForm;
+  if (params.is_gated) {
+    launch_with_tile<Arch, Form::kGated>("gated_transition", params, stream);
+  } else if (params.heads) {
+    launch_with_tile<Arch, Form::kProjected>("projected_transition", params, stream);
+  } else {
+    launch_with_tile<Arch, Form::kPlain>("transition", params, stream);
+  }
 }
 
 template void launch_transition<BuiltArch>(const TransitionParams&, Stream);

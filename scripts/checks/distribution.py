@@ -32,7 +32,7 @@ _NOTICE = "third_party/NOTICE.md"
 # Enough to build the wheel, to test it and to read about it.
 _SDIST_FILES = (".clang-format", "CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml")
 _SDIST_FOLDERS = (
-    *("benchmarks", "cmake", "docs", "examples", "kernels"),
+    *("benchmarks", "cmake", "docs", "examples", "kernels", "notebooks"),
     *("scripts", "src", "tests", "third_party"),
 )
 _LEFT_BY_TOOLS = re.compile(

@@ -13,6 +13,7 @@ _NAME = "legacy-kernels"
 # Each one's module in `commands` has a SUMMARY, and a `configure` that adds its options.
 _COMMANDS = {
     "fold": "fold",
+    "run": "run",
     "info": "info.command",
     "plan": "plan.command",
     "check": "check",

@@ -51,6 +51,7 @@ _LIBRARY_SYMBOLS: dict[str, tuple[str, str]] = {
     "ln_linear": ("VoltaLnLinearWmma", "VoltaLnLinear"),
     "gated_output": ("VoltaGatedOutWmma", "VoltaGatedOut"),
     "projected_transition": ("VoltaProjTransitionWmma", "VoltaProjTransition"),
+    "gated_transition": ("VoltaGatedTransitionWmma", "VoltaGatedTransition"),
     "trimul_update": ("VoltaTrimulUpdateWmma", "VoltaTrimulUpdate"),
     "opm_factors": ("VoltaOpmFactorsWmma", "VoltaOpmFactors"),
     "opm_finish": ("VoltaOpmFinishWmma", "VoltaOpmFinish"),

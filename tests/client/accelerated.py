@@ -5,8 +5,8 @@ import dataclasses
 import functools
 
 from legacy_kernels import emulator, registry
+from legacy_kernels.alphafold.draws import Live
 from legacy_kernels.alphafold.job import Job
-from legacy_kernels.alphafold.seeded import Live
 from legacy_kernels.commands.check import model
 
 

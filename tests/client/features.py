@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from legacy_kernels.alphafold.seeded import chain_of_atoms, generator
+from legacy_kernels.alphafold.draws import chain_of_atoms, generator
 
 _ATOMS = 37
 _AMINO_ACIDS = 20

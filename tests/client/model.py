@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from alphafold.model import common_modules, config
 
 from client.process import quick_compile
-from legacy_kernels.alphafold import seeded
+from legacy_kernels.alphafold import draws
 
 MONOMER = "model_1_ptm"
 MULTIMER = "model_1_multimer_v3"
@@ -35,7 +35,7 @@ class Network:
     def seeded_parameters(self, inputs):
         """Return parameters with no zeros: AlphaFold's own start with every update switched off."""
         shapes = jax.eval_shape(self._transformed(None).init, jax.random.PRNGKey(0), inputs)
-        return seeded.parameters(shapes)
+        return draws.parameters(shapes)
 
     def _transformed(self, cc):
         model = config.model_config(self.preset).model

@@ -12,7 +12,7 @@ from alphafold.model import modules
 import legacy_kernels
 from client.accelerated import MONOMER, MULTIMER
 from legacy_kernels import emulator, registration
-from legacy_kernels.alphafold import hook, seeded
+from legacy_kernels.alphafold import draws, hook, seeded
 from legacy_kernels.ffi import accuracy
 
 JOB = dataclasses.replace(MONOMER.job, msa_depth=4, extra_msa_depth=4, templates=False)
@@ -31,7 +31,7 @@ def emulated_t4():
 
 def traced(function, weights=None, job=JOB):
     weights = weights or seeded.weight_shapes(job, 1)
-    return function.trace(weights, seeded.KEY, seeded.feature_shapes(job))
+    return function.trace(weights, draws.KEY, draws.feature_shapes(job))
 
 
 def error(found, expected):
@@ -68,7 +68,7 @@ def test_the_configs_own_kernels_and_precision_are_overridden():
 def test_ensembling(job):
     whole = seeded.settings(job, blocks=1)
     whole.model.global_config.update(bfloat16=False, subbatch_size=4096, zero_init=False)
-    features = seeded.features(job)
+    features = draws.features(job)
     if job.model == "multimer":
         whole.model.num_ensemble_eval = 2
     else:
@@ -76,7 +76,7 @@ def test_ensembling(job):
         for name in features.keys() - {"prev"}:
             other = np.flip(features[name], 1) if "msa" in name else features[name]
             features[name] = np.concatenate([features[name], other])
-    arguments = seeded.parameters(seeded.weight_shapes(job, 1)), seeded.KEY, features
+    arguments = draws.parameters(seeded.weight_shapes(job, 1)), draws.KEY, features
     expected = seeded.runner(whole).apply(*arguments)["prev"]
     with legacy_kernels.accelerate(), emulator.counting() as counted:
         found = seeded.runner(whole).apply(*arguments)["prev"]
@@ -97,7 +97,7 @@ def test_initialisation_and_training_are_left_to_the_client_and_logged_once(capl
     whole = seeded.settings(JOB, blocks=1)
     with legacy_kernels.accelerate():
         for _ in range(2):
-            init = seeded.runner(whole).init.trace(seeded.KEY, seeded.feature_shapes(JOB))
+            init = seeded.runner(whole).init.trace(draws.KEY, draws.feature_shapes(JOB))
         training = traced(seeded.runner(whole, is_training=True).apply)
     assert targets(init) == targets(training) == set()
     assert init.out_info == seeded.weight_shapes(JOB, 1)
@@ -108,7 +108,7 @@ def test_initialisation_and_training_are_left_to_the_client_and_logged_once(capl
 
 
 def test_a_stack_of_an_unknown_width_is_left_to_the_client(caplog):
-    case = dataclasses.replace(MONOMER, job=JOB, live=seeded.Live())
+    case = dataclasses.replace(MONOMER, job=JOB, live=draws.Live())
     case = case.having({"embeddings_and_evoformer.extra_msa_channel": 40})
     arguments = case.arguments()
     expected = jax.jit(seeded.trunk(case.settings()).apply)(*arguments)["pair"]
@@ -127,7 +127,9 @@ def test_changed_model_code_is_refused_by_name(monkeypatch):
 
     own = modules.EmbeddingsAndEvoformer.__call__
     monkeypatch.setattr(modules, "Transition", Transition)
-    with pytest.raises(RuntimeError, match=r"differs from 2\.3\.20 in modules\.Transition$"):
+    with pytest.raises(
+        RuntimeError, match=r"from alphafold-colabfold 2\.3\.20 in modules\.Transition$"
+    ):
         legacy_kernels.accelerate()
     assert modules.EmbeddingsAndEvoformer.__call__ is own
 

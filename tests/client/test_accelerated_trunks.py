@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from client.accelerated import MONOMER, MULTIMER, Trunk
-from legacy_kernels.alphafold.seeded import Live
+from legacy_kernels.alphafold.draws import Live
 from legacy_kernels.check.backend import Backend
 from legacy_kernels.hardware.capability import generation
 

@@ -9,7 +9,7 @@ from alphafold.model import modules, utils
 
 from client import features
 from client.model import Network
-from legacy_kernels.alphafold.seeded import generator
+from legacy_kernels.alphafold.draws import generator
 from legacy_kernels.ffi import accuracy
 
 SIZES = features.Sizes()

@@ -13,7 +13,7 @@ from client import two_processes
 from client.accelerated import MONOMER, MULTIMER
 from kernel_testing import run_in_two_processes
 from legacy_kernels import emulator, ffi, registry
-from legacy_kernels.alphafold import hook, seeded
+from legacy_kernels.alphafold import draws, hook, seeded
 from legacy_kernels.alphafold.layout import Layout, mesh_of
 from legacy_kernels.ffi import accuracy
 from legacy_kernels.hardware import devices
@@ -39,8 +39,8 @@ def model_of(case):
 
 @functools.cache
 def in_float32(case):
-    weights = seeded.parameters(seeded.parameter_shapes(model_of(case), case.job))
-    arguments = weights, seeded.KEY, seeded.features(case.job, case.live)
+    weights = draws.parameters(seeded.parameter_shapes(model_of(case), case.job))
+    arguments = weights, draws.KEY, draws.features(case.job, case.live)
     return arguments, read(model_of(case).apply(*arguments), case)
 
 
@@ -97,7 +97,7 @@ def test_two_processes_share_the_trunk():
 def test_memory_decides_the_strips(memory, fewest, most):
     emulator.register(75)
     job = dataclasses.replace(MONOMER.job, length=2304, msa_depth=512, templates=False)
-    arguments = seeded.weight_shapes(job, 1), seeded.KEY, seeded.feature_shapes(job)
+    arguments = seeded.weight_shapes(job, 1), draws.KEY, draws.feature_shapes(job)
     with legacy_kernels.accelerate(memory=memory):
         text = str(seeded.runner(seeded.settings(job, blocks=1)).apply.trace(*arguments).jaxpr)
     (strips,) = (n for n in (1, 2, 4, 8, 16) if f"f16[{2304 // n},2304,3,4,32]" in text)
@@ -110,6 +110,7 @@ def test_memory_decides_the_strips(memory, fewest, most):
         ({"memory": 0}, "memory is 0, expected more than 0"),
         ({"memory": "12"}, "memory is '12'"),
         ({"devices": 2}, "devices is 2, expected a list"),
+        ({"devices": jax.devices("cpu")[1:2]}, "expected several"),
         ({"devices": []}, "expected a list"),
         ({"devices": jax.devices("cpu")[:1] * 2}, "expected each card once"),
     ],
@@ -137,6 +138,6 @@ def test_unlike_cards_are_refused(monkeypatch):
 def test_what_a_card_offers(monkeypatch, pool, usable):
     install_driver(monkeypatch, T4)
     stats = {"bytes_limit": pool, "peak_bytes_in_use": 100 << 20}
-    card = Card(local_hardware_id=0, memory_stats=lambda: stats)
+    card = Card(platform="gpu", local_hardware_id=0, memory_stats=lambda: stats)
     monkeypatch.setattr(jax, "local_devices", lambda: [card])
     assert devices.usable_bytes([card]) == usable

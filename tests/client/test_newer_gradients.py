@@ -14,7 +14,7 @@ from alphafold.model import modules, utils
 from client import features
 from client.model import Network
 from client.process import quick_compile
-from legacy_kernels.alphafold.seeded import generator
+from legacy_kernels.alphafold.draws import generator
 
 GRADIENT_LIMIT = 4e-3
 

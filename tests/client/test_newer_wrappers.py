@@ -10,7 +10,7 @@ import pytest
 
 from client import wrappers
 from client.process import SYMBOLS, quick_compile
-from legacy_kernels.alphafold.seeded import generator
+from legacy_kernels.alphafold.draws import generator
 from legacy_kernels.ffi import accuracy
 from legacy_kernels.hardware.capability import VOLTA
 

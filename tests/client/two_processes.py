@@ -8,7 +8,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import legacy_kernels
 from legacy_kernels import emulator
-from legacy_kernels.alphafold import seeded
+from legacy_kernels.alphafold import draws, seeded
 from legacy_kernels.alphafold.job import Job
 from legacy_kernels.commands.check.model import Case
 from legacy_kernels.ffi import accuracy
@@ -18,7 +18,7 @@ def main(address, index):
     jax.config.update("jax_num_cpu_devices", 1)
     jax.distributed.initialize(address, 2, index, coordinator_bind_address=address)
     emulator.register(75)
-    case = Case(Job(16, "monomer", 5, 35, False, "older"), seeded.Live(), blocks=1)
+    case = Case(Job(16, "monomer", 5, 35, False, "older"), draws.Live(), blocks=1)
     arguments = case.arguments()
 
     def pair(*arguments):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from client import formulas
-from legacy_kernels.alphafold.seeded import generator
+from legacy_kernels.alphafold.draws import generator
 
 # Two tiles of 64 and an odd remainder.
 ROWS = 139

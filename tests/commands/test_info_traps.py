@@ -340,3 +340,23 @@ def test_manual_lists_every_trap_and_field():
         return set().union(*map(fields, value)) if isinstance(value, list | tuple) else set()
 
     assert fields(machine(T4, jax=ON_CPU).as_json()) <= listed
+
+
+def only(packages):
+    return {"packages": packages, "generation": None, "has_flag": False, "pins": ()}
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "verdict"),
+    [
+        ("alphapulldown", "2.11.0", "Yes, AlphaPulldown will .* `legacy-kernels run`"),
+        ("colabdesign", "1.1.3", "Yes, ColabDesign will .*accelerate"),
+        ("alphafold3-colabfold", "3.1.21", "Yes, AlphaFold 3 will .*accelerate"),
+        ("colabdesign", "9.0", "No, ColabDesign will not .* is 9.0, .* knows 1.1.1 and 1.1.3"),
+    ],
+)
+def test_the_other_clients_get_verdicts_of_their_own(name, version, verdict):
+    jax = {"version": "0.5.3", "jaxlib_version": "0.5.3", **plugins(12, version="0.5.3")}
+    report = machine(V100, client=only({name: version}), jax=jax)
+    assert re.match(verdict, report.verdict)
+    assert [trap.code for trap in report.traps] == ["unknown-client"] * (not report.will_use)

@@ -7,7 +7,7 @@ import pytest
 
 from client.accelerated import MONOMER
 from legacy_kernels import cli, emulator
-from legacy_kernels.alphafold import hook, seeded
+from legacy_kernels.alphafold import draws, hook
 from legacy_kernels.alphafold.modules import base
 from legacy_kernels.check.backend import Backend
 from legacy_kernels.commands.bench import model as bench
@@ -32,7 +32,7 @@ def test_check_passes_on_both_cards(capsys):
     ids=["wrong", "not fused"],
 )
 def test_check_can_fail(monkeypatch, capsys, owner, name, fault, words):
-    monkeypatch.setattr(check, "CASES", [check.Case(TINY, seeded.Live(), blocks=1)])
+    monkeypatch.setattr(check, "CASES", [check.Case(TINY, draws.Live(), blocks=1)])
     monkeypatch.setattr(owner, name, fault)
     assert cli.main(["check", "--model", "--emulator", "--cc", "75"]) == 1
     assert words in capsys.readouterr().out

@@ -12,7 +12,7 @@ from alphafold.model import utils
 
 import short_model
 from legacy_kernels import registry
-from legacy_kernels.alphafold import seeded
+from legacy_kernels.alphafold import draws, seeded
 from legacy_kernels.alphafold.job import Job
 
 _LETTERS = np.array(list("ACDEFGHIKLMNPQRSTVWY"))
@@ -32,7 +32,7 @@ def write_weights(data, model, gains=()):
     shapes = seeded.parameter_shapes(seeded.runner(whole), job)
     arrays = {
         f"{module}//{name}": array
-        for module, own in seeded.parameters(shapes).items()
+        for module, own in draws.parameters(shapes).items()
         for name, array in own.items()
     }
     if model == "monomer":  # Its released triangle weights are not fused.
@@ -55,7 +55,7 @@ def write_weights(data, model, gains=()):
 
 def write_alignment(path, lengths, rows):
     """Write an a3m file with gaps and insertions, as ColabFold saves one. Return its query."""
-    random = seeded.generator(path.name)
+    random = draws.generator(path.name)
     query = random.choice(_LETTERS, sum(lengths))
     lines = [f"#{','.join(map(str, lengths))}\t{','.join('1' * len(lengths))}"]
     names = "\t".join(str(101 + chain) for chain in range(len(lengths)))

@@ -24,6 +24,8 @@ from legacy_kernels.commands.fold.runner import Runner, rmsd
 with mock.patch.dict(os.environ):  # It would turn unified memory on for every other test.
     from colabfold import batch
 
+    from legacy_kernels.commands.fold.batch import _Files
+
 
 @pytest.fixture
 def fold_on(monkeypatch, tmp_path, caplog):
@@ -237,6 +239,15 @@ def test_after_running_out_of_memory_a_leaner_form_is_tried():
 
 def test_a_lean_pass_that_is_not_finite_starts_again_on_the_default_path():
     assert toy_runner([MemoryError(), np.nan, 1.0]) == [1, 2, "default"]
+    with pytest.raises(FloatingPointError, match="default path has no room"):
+        toy_runner([np.nan, ValueError("CUDA_ERROR_OUT_OF_MEMORY")])
+
+
+def test_a_recycle_that_is_saved_twice_is_listed_once(tmp_path):
+    files = _Files("query", tmp_path)
+    files.set_tag("model_1")
+    paths = [files.get("unrelaxed", ending) for ending in ("r0.pdb", "r0.pdb", "pdb")]
+    assert [path for *_, path in files.files["model_1"]] == paths[1:]
 
 
 def test_clusters_are_the_clients_without_an_int8_product():

@@ -172,4 +172,37 @@ std::optional<TransitionParams> ProjectedTransition::check(const Call& call) {
   return unless_empty(params);
 }
 
+std::optional<TransitionParams> GatedTransition::check(const Call& call) {
+  call.require_operands({"x", "s", "o", "w1T", "w2T", "keep"}, "x");
+  call.require_results({"out"});
+  call.allow_attributes({"eps", "add_input", "has_keep"});
+  const auto x = call.operand<Half>(0, "x");
+  const auto w1 = call.operand<Half>(3, "w1T");
+  const auto w2 = call.operand<Half>(4, "w2T");
+  const auto out = call.result<Half>(0, "out");
+
+  const int rows = rows_of(x, "[M, C]");
+  const int width = x.listed_extent(1, NarrowWidths{}, "C");
+  const Norm norm = norm_of(call, {1, "s", "o"}, width, "[C]");
+  w2.require_rank(3, "[B, C, 64]");
+  const int blocks = w2.limited_extent(0, (1 << 20) / kHiddenBlock, "B");
+  w2.require_shape({blocks, width, kHiddenBlock}, "[B, C, 64]");
+  w1.require_shape({blocks, 2 * kHiddenBlock, width}, "[B, 128, C]");
+  const Half* keep = keep_of(call, 5, rows);
+  out.require_shape({rows, width}, "[M, C]");
+
+  if (rows > 0 && blocks == 0) w2.refuse("B of at least 1");
+  TransitionParams params{{rows, keep},
+                          width,
+                          blocks * kHiddenBlock,
+                          x.data(),
+                          norm,
+                          {w1.data(), nullptr},
+                          {w2.data(), nullptr},
+                          call.attribute<bool>("add_input"),
+                          out.data()};
+  params.is_gated = true;
+  return unless_empty(params);
+}
+
 }  // namespace lk::ffi

@@ -35,7 +35,7 @@ def bytes_of(arrays: Iterable[Array]) -> int:
 
 
 def weight_bytes(job: Job) -> int:
-    return FLOAT * _PARAMETERS[job.model, job.templates]
+    return FLOAT * _PARAMETERS[job.model, job.templates or job.model == "multimer"]
 
 
 def inputs(job: Job) -> list[Array]:

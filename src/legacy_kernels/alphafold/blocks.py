@@ -26,7 +26,7 @@ class Block:
         return jax.lax.scan(lambda key, _: self.split(key), key, length=count)
 
 
-def evoformer(config: Any, is_extra_msa: bool) -> Block:
+def evoformer(config: Any, is_extra_msa: bool, *, outer_first: bool) -> Block:
     """Algorithms 6 and 18. The multimer takes the outer product first."""
     column = _step(config, "msa_column_attention", modules.ColumnAttention)
     if is_extra_msa:
@@ -38,7 +38,7 @@ def evoformer(config: Any, is_extra_msa: bool) -> Block:
         _step(config, "msa_transition", modules.MsaTransition),
     ]
     outer = _step(config, "outer_product_mean", modules.OuterProductMean)
-    steps.insert(0 if config.outer_product_mean.first else len(steps), outer)
+    steps.insert(0 if outer_first else len(steps), outer)
     return Block(steps + _pair_steps(config), functools.partial(_split_twice, count=10))
 
 
@@ -56,19 +56,19 @@ def monomer_template(config: Any) -> Block:
 def _pair_steps(config: Any) -> list[Step]:
     steps = []
     for scope in ("triangle_multiplication_outgoing", "triangle_multiplication_incoming"):
-        if (equation := config[scope].equation) not in _IS_OUTGOING:
+        if (equation := getattr(config, scope).equation) not in _IS_OUTGOING:
             known = " or ".join(_IS_OUTGOING)
             raise ffi.RefusedCall(f"{scope}: the equation is {equation}, expected {known}")
         outgoing = _IS_OUTGOING[equation]
         steps.append(_step(config, scope, modules.TriangleMultiplication, outgoing=outgoing))
     for scope in ("triangle_attention_starting_node", "triangle_attention_ending_node"):
-        column = config[scope].orientation == "per_column"
+        column = getattr(config, scope).orientation == "per_column"
         steps.append(_step(config, scope, modules.TriangleAttention, column=column))
     return [*steps, _step(config, "pair_transition", modules.PairTransition)]
 
 
 def _step(config: Any, scope: str, module: Callable[..., modules.Module], **settings: Any) -> Step:
-    own = config[scope]
+    own = getattr(config, scope)
     shared_axis = int(own.orientation != "per_row") if own.shared_dropout else None
     return Step(scope, functools.partial(module, **settings), own.dropout_rate, shared_axis)
 

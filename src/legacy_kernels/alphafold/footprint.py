@@ -53,7 +53,10 @@ class Form:
     def output_bytes(self) -> int:
         """`fold` asks for less than the client, and a lean form writes over its recycled pair."""
         if not self.under_fold:
-            return arrays.bytes_of(arrays.outputs(self.job)) // self.cards + self._pair()
+            # JAX shares out an argument or a result only in equal parts.
+            parts = 1 if self.job.length % self.cards else self.cards
+            recycled = self._pair() * self.cards // parts
+            return arrays.bytes_of(arrays.outputs(self.job)) // parts + recycled
         return self._pairs(1) * self.cards + self._pair() * (self.strips == self.cards == 1)
 
     @property
@@ -67,7 +70,9 @@ class Form:
         return with_what_stands_beside(self.peak_bytes)
 
     def fits(self, room: int) -> bool:
-        return self.total_bytes <= room and self.job.length <= forms.LONGEST
+        elements = self._pair() // HALF // self.strips
+        is_small = elements <= forms.MOST_ELEMENTS
+        return self.total_bytes <= room and is_small and self.job.length <= forms.LONGEST
 
     def moments(self) -> Iterator[tuple[str, str, Live]]:
         """Yield each stack and module, with the arrays that are live in it beside the pair."""

@@ -20,7 +20,7 @@ _NARROWEST_GROUP = 32  # channels that the triangle's projection kernel can make
 _LEAST_OUTER_STRIPS = 4
 # Row attention holds this many arrays of the MSA's size, so that much memory is needed anyway.
 _MSA_COPIES = 5
-_MOST_ELEMENTS = 2**31 - 1  # in one of cuBLAS's matrices
+MOST_ELEMENTS = 2**31 - 1  # in one of cuBLAS's matrices
 
 
 def padded_length(length: int, strips: int, cards: int) -> int:
@@ -42,4 +42,4 @@ def outer_product_rows(msa_shape: tuple[int, ...], strips: int, cards: int) -> i
     row_elements = cards * residues * OUTER_WIDTH**2
     is_small = strips == 1 and row_elements <= _MSA_COPIES * rows * width
     count = 1 if is_small else max(strips, _LEAST_OUTER_STRIPS)
-    return min(ceil_div(residues, count), _MOST_ELEMENTS // row_elements)
+    return min(ceil_div(residues, count), MOST_ELEMENTS // row_elements)

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import importlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 import jax
 
 from legacy_kernels import ffi, registration, registry
-from legacy_kernels.alphafold import footprint, recognition
+from legacy_kernels.alphafold import footprint
+from legacy_kernels.alphafold.clients import recognition
 from legacy_kernels.alphafold.job import Job
 from legacy_kernels.alphafold.layout import Layout, mesh_of
 from legacy_kernels.ffi.target import emulated_capability
@@ -27,7 +29,7 @@ _given_layout = contextvars.ContextVar[Layout | None]("given_layout", default=No
 def accelerate(
     cc: object = None, *, memory: float | None = None, devices: Sequence[jax.Device] | None = None
 ) -> contextlib.AbstractContextManager[object]:
-    """Run the stacks of every AlphaFold2 model that is traced from now on with the kernels.
+    """Run the stacks of every AlphaFold model that is traced from now on with the kernels.
 
     The Evoformer, the extra MSA's stack and the template stacks then run in float16 with float32
     sums, whatever the model's config says. In a `with` statement this ends with the block. JAX's
@@ -41,58 +43,48 @@ def accelerate(
         devices: like cards that share each pass.
 
     Raises:
-        ImportError: alphafold-colabfold is not installed.
+        ImportError: no AlphaFold is installed.
         RuntimeError: the client's model code is not recognised, or there is nothing to run on.
         ValueError: an argument is senseless, or `cc`'s kernels cannot run on this card.
         FileNotFoundError: no library was built for `cc`, or none runs on this card.
     """
-    client = recognition.known_client()
-    from legacy_kernels.alphafold import adapter
+    clients = recognition.installed()
+    from legacy_kernels.alphafold.clients.interception import Hook
 
     wanted = None if cc is None else parse_capability(cc)
     if wanted is not None:
         generation(wanted)
     given_bytes = None if memory is None else gpus.bytes_in(memory)
     mesh = None if devices is None else mesh_of(like_cards(devices))
+    if devices and not mesh and devices[0] != _first(None):
+        raise ValueError(
+            f"devices is {devices!r}, expected several. jax.default_device chooses one"
+        )
     # On a card JAX is left unstarted: ColabFold sets its memory options when it is imported.
     if devices or emulated_capability() or not present_cards.query_driver().cards:
         _target(wanted, _first(devices))
-    latest: list[Layout] = []  # A head follows its trunk's, though any would give the same result.
 
     @functools.cache
     def report(part: str) -> None:
         _logger.warning("legacy_kernels.accelerate leaves %s to the client", part)
 
-    def layout_for(job: Job) -> Layout:
+    def layout_for(job: Job | None) -> Layout:
+        if given := _given_layout.get():
+            return given
         layout = Layout(_target(wanted, _first(devices)), mesh=mesh)
+        if job is None:
+            if mesh or memory:
+                report("memory and devices, which serve only AlphaFold2's predictions,")
+            return layout
         room = given_bytes or usable_bytes(devices or [_first(devices)])
-        strips = footprint.fastest_form(job, room, layout.cards, under_fold=False).strips
-        return dataclasses.replace(layout, strips=strips)
-
-    def trunk_call(
-        own: Any, trunk: Any, batch: Any, is_training: bool, safe_key: Any = None
-    ) -> Any:
-        unfused = functools.partial(own, trunk, is_training=is_training, safe_key=safe_key)
-        latest.clear()
-        if _is_suspended.get():
-            return unfused(batch)
-        if left := adapter.left_to_the_client(is_training):
-            report(left)
-            return unfused(batch)
-        layout = _given_layout.get() or layout_for(adapter.job_of(trunk.config, batch, client))
-        latest.append(layout)
-        return adapter.Trunk(trunk, batch, layout, client, report).run(unfused)
-
-    def head_call(own: Any, head: Any, inputs: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
-        unfused = functools.partial(own, head, inputs, batch, *args, **kwargs)
-        if not latest or _is_suspended.get():
-            return unfused()
-        return adapter.run_head(latest[-1], head, batch, unfused)
+        form = footprint.fastest_form(job, room, layout.cards, under_fold=False)
+        return dataclasses.replace(layout, strips=form.strips)
 
     undo = contextlib.ExitStack()
     undo.callback(jax.clear_caches)
-    for kinds, call in ((adapter.TRUNKS, trunk_call), (adapter.HEADS, head_call)):
-        for kind in kinds:
+    for name, release in clients.items():
+        adapter = importlib.import_module(f"legacy_kernels.alphafold.clients.{name}")
+        for kind, call in adapter.replacements(Hook(release, layout_for, report)).items():
             undo.callback(setattr, kind, "__call__", kind.__call__)
             kind.__call__ = _replacement(kind.__call__, call)
     jax.clear_caches()
@@ -104,7 +96,7 @@ def _replacement(current: Any, call: Callable[..., Any]) -> Any:
 
     @functools.wraps(own)
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        return call(own, *args, **kwargs)
+        return own(*args, **kwargs) if _is_suspended.get() else call(own, *args, **kwargs)
 
     replacement.unfused = own  # type: ignore[attr-defined]
     return replacement

@@ -6,6 +6,7 @@ lines along the other axis exchanges them a strip at a time, so no card holds a 
 
 import dataclasses
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -58,9 +59,11 @@ class Layout:
         in_specs, out_specs = jax.tree.map(
             _spec, (tuple(in_axes), out_axes), is_leaf=lambda x: x is None
         )
-        return jax.shard_map(
-            function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
-        )
+        specs = {"mesh": self.mesh, "in_specs": in_specs, "out_specs": out_specs}
+        if hasattr(jax, "shard_map"):
+            return jax.shard_map(function, check_vma=False, **specs)
+        older: Any = importlib.import_module("jax.experimental.shard_map")
+        return older.shard_map(function, check_rep=False, **specs)  # type: ignore[no-any-return]
 
     def share(self, array: Array, axis: int) -> Array:
         """Return this card's share of a whole array."""

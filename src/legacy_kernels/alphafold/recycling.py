@@ -75,7 +75,7 @@ class Pass:
             jit_options = jit_options | {"compiler_options": options}
         donated = ["recycled"] if self._lean else []
         self._function = jax.jit(one_pass, donate_argnames=donated, **jit_options)
-        self._tracing, self._check = tracing, check
+        self._tracing, self._check, self.calls = tracing, check, 0
         self._programs: dict[str, Callable[..., Tree]] = {}
 
     @property
@@ -104,6 +104,7 @@ class Pass:
 
     def __call__(self, *arguments: Any) -> tuple[Tree, float]:
         """Return the result, which stays on the card, and the seconds that it took."""
+        self.calls += 1
         shapes = str(jax.tree.map(lambda x: (np.shape(x), jnp.result_type(x)), arguments))
         arguments = *jax.device_put(arguments[:-1], self.sharding()), arguments[-1]
         if shapes not in self._programs:

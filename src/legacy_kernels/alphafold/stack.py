@@ -40,6 +40,65 @@ class Stack:
     blocks: int
     parameters: Mapping[str, Array]  # each with a leading axis of blocks
     keys: Array | None  # for dropout: [blocks, steps]
+    drops_out: Array | bool = True  # if there are keys
+
+
+@dataclasses.dataclass(frozen=True)
+class Blocks:
+    """Runs any of a stack's blocks on one card."""
+
+    steps: Sequence[Step]
+    layout: Layout
+    unpack: Callable[[Any], list[Module]]
+    masks: Masks
+    order: Array  # the client's row for each of the MSA's
+    length: int  # without padding
+    drops_out: Array | bool
+
+    def __call__(self, state: Activations, scanned: Any) -> Activations:
+        arrays, keys = scanned
+        modules, index = self.unpack(arrays), 0
+        while index < len(modules):
+            chained = {}
+            if not any(self._drops(step, keys) for step in self.steps[index : index + 2]) and (
+                following := _chained(state, *modules[index : index + 2])
+            ):
+                chained["then"] = jax.named_scope(self.steps[index + 1].scope)(following.after)
+            state = self.step(index, modules[index], state, keys, **chained)
+            index += 1 + len(chained)
+        return state
+
+    def step(
+        self, index: int, module: Module, state: Activations, keys: Array | None, **chained: Any
+    ) -> Activations:
+        with jax.named_scope(self.steps[index].scope):
+            factors = self.dropout(index, module.updates, state, keys)
+            new = module(state, self.masks, add=factors is None, **chained)
+            if factors is not None:
+                new = (getattr(state, module.updates) + factors * new).astype(jnp.float16)
+        # One module at a time. XLA would copy an array that an earlier one might still read.
+        return jax.lax.optimization_barrier(state._replace(**{module.updates: new}))  # type: ignore[no-any-return]
+
+    def dropout(self, index: int, kind: str, state: Activations, keys: Any) -> Array | None:
+        """Return this card's part of the factors that AlphaFold draws for a step's update."""
+        if not self._drops(step := self.steps[index], keys):
+            return None
+        shape, padded = getattr(state, kind).shape, state.pair.shape[1]
+        residues = jnp.arange(self.length)
+        sources = [self.order if kind == "msa" else residues, residues]
+        drawn = [1 if axis == step.shared_axis else len(x) for axis, x in enumerate(sources)]
+        survival = 1 - jnp.where(self.drops_out, step.dropout_rate, 0)
+        mask = jax.random.bernoulli(keys[index], survival, (*drawn, shape[-1]))
+        for axis in {0, 1} - {step.shared_axis}:
+            indices = pad(sources[axis], max(len(sources[axis]), shape[axis], padded))
+            if axis == SHARED_AXIS[kind]:
+                indices = self.layout.share(indices[:padded], 0)
+            mask = mask.take(indices[: shape[axis]], axis)
+        return mask.astype(jnp.float32) / survival
+
+    @staticmethod
+    def _drops(step: Step, keys: Array | None) -> bool:
+        return keys is not None and step.dropout_rate > 0
 
 
 def depths(layout: Layout, rows: int) -> list[int]:
@@ -94,50 +153,37 @@ def run_on_card(
     pair: Array,
 ) -> Activations:
     """`order` gives the client's row for each of the MSA's."""
-    length = len(residue_mask)
-
-    def survivors(step: Step, key: Array, kind: str, shape: tuple[int, ...]) -> Array:
-        """Draw the mask that AlphaFold draws, and return this card's part of it."""
-        sources = [order if kind == "msa" else jnp.arange(length), jnp.arange(length)]
-        drawn = [1 if axis == step.shared_axis else len(x) for axis, x in enumerate(sources)]
-        mask = jax.random.bernoulli(key, 1 - step.dropout_rate, (*drawn, shape[-1]))
-        for axis in {0, 1} - {step.shared_axis}:
-            indices = pad(sources[axis], max(len(msa), pair.shape[1]))
-            if axis == SHARED_AXIS[kind]:
-                indices = layout.share(indices[: pair.shape[1]], 0)
-            mask = mask.take(indices[: shape[axis]], axis)
-        return mask
-
-    def block(masks: Masks, state: Activations, scanned: Any) -> tuple[Activations, None]:
-        arrays, keys = scanned
-        pending = collections.deque(enumerate(zip(stack.steps, unpack(arrays), strict=True)))
-        drops = [keys is not None and step.dropout_rate > 0 for step in stack.steps]
-        while pending:
-            index, (step, module) = pending.popleft()
-            chained = {}
-            if pending and not any(drops[index : index + 2]):
-                _, (next_step, following) = pending[0]
-                if _chain(module, following, state):
-                    chained["then"] = jax.named_scope(next_step.scope)(following.after)
-                    pending.popleft()
-            with jax.named_scope(step.scope):
-                new = module(state, masks, add=not drops[index], **chained)
-                if drops[index]:
-                    kept = survivors(step, keys[index], module.updates, new.shape) * new
-                    update = kept.astype(jnp.float32) / (1 - step.dropout_rate)
-                    new = (getattr(state, module.updates) + update).astype(jnp.float16)
-            # One module at a time. XLA would copy an array that an earlier one might still read.
-            state = jax.lax.optimization_barrier(state._replace(**{module.updates: new}))
-        return state, None
 
     # The choice lies outside the loop over blocks, because XLA copies what enters a conditional.
     def at_depth(depth: int) -> Activations:
         with jax.named_scope(f"depth_{depth}"):
             residues = pad(residue_mask > 0, pair.shape[1])
-            step = functools.partial(block, Masks.of(layout, msa_mask[:depth], residues))
-            start = Activations(msa[:depth], pair)
-            end, _ = jax.lax.scan(step, start, (packed, stack.keys), length=stack.blocks)
+            masks, length = Masks.of(layout, msa_mask[:depth], residues), len(residue_mask)
+            block = Blocks(stack.steps, layout, unpack, masks, order, length, stack.drops_out)
+            start, scanned = Activations(msa[:depth], pair), (packed, stack.keys)
+            end, _ = jax.lax.scan(lambda *own: (block(*own), None), start, scanned)
             return end._replace(msa=jnp.concatenate([end.msa, msa[depth:]]))
+
+    packed, unpack = packed_modules(stack, layout)
+    choices = depths(layout, len(order))
+    choice = jnp.sum(live_rows(msa_mask).sum() > jnp.array(choices[:-1], jnp.int32))
+    return jax.lax.switch(choice, [functools.partial(at_depth, depth) for depth in choices])  # type: ignore[no-any-return]
+
+
+def _chained(state: Activations, module: Module, following: Module | None = None) -> Any:
+    """Return the following module, if its kernel can make this one's output projection."""
+    if not (isinstance(following, Transition) and following.is_one_kernel(state)):
+        return None
+    is_attention = isinstance(module, AxialAttention) and module.updates == following.updates
+    return following if is_attention else None
+
+
+def packed_modules(stack: Stack, layout: Layout) -> tuple[Any, Callable[[Any], Any]]:
+    """Return all blocks' arrays in the form to scan, and a function from one slice to its modules.
+
+    Matrices are flat, because XLA would otherwise keep a transposed copy of every block's. Vectors
+    of one length are stacked, so that XLA cuts a block's out in one launch.
+    """
 
     def build(parameters: dict[str, Array]) -> list[Module]:
         return [
@@ -145,25 +191,6 @@ def run_on_card(
         ]
 
     built = jax.vmap(build)({path: jnp.float32(x) for path, x in stack.parameters.items()})
-    packed, unpack = _pack(built)
-    choices = depths(layout, len(order))
-    choice = jnp.sum(live_rows(msa_mask).sum() > jnp.array(choices[:-1], jnp.int32))
-    return jax.lax.switch(choice, [functools.partial(at_depth, depth) for depth in choices])  # type: ignore[no-any-return]
-
-
-def _chain(module: Module, following: Module, state: Activations) -> bool:
-    """Whether the following module's kernel can make this one's output projection."""
-    if not (isinstance(following, Transition) and following.is_one_kernel(state)):
-        return False
-    return isinstance(module, AxialAttention) and module.updates == following.updates
-
-
-def _pack(built: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """Return all blocks' arrays in the form to scan, and a function from one slice to its modules.
-
-    Matrices are flat, because XLA would otherwise keep a transposed copy of every block's. Vectors
-    of one length are stacked, so that XLA cuts a block's out in one launch.
-    """
     leaves, tree = jax.tree.flatten(built)
     groups = collections.defaultdict(list)
     for index, leaf in enumerate(leaves):

@@ -102,8 +102,12 @@ def point_attention(
 
 def logits(layout: Layout, layer: Linear, pair: Array, length: int) -> Array:
     """Return a head's layer of the pair, without any padding."""
-    on_card = layout.on_each_card(lambda pair: _widening(layer, pair), [0], 0)
-    return on_card(_laid_out(layout, pair))[:length, :length]
+
+    def on_card(pair: Array) -> Array:
+        blank = jnp.zeros((*pair.shape[:2], len(layer.bias)), jnp.float32)
+        return layout.in_strips(lambda _, __, strip: _widening(layer, strip), blank, pair)
+
+    return layout.on_each_card(on_card, [0], 0)(_laid_out(layout, pair))[:length, :length]
 
 
 def _projections(

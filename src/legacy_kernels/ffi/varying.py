@@ -26,4 +26,4 @@ def vary_like(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
 def _varying_axes(array: jax.Array) -> frozenset[str]:
     aval = jax.typeof(array)
     manual = getattr(aval, "manual_axis_type", None)
-    return frozenset(aval.vma if manual is None else manual.varying)
+    return frozenset(getattr(aval, "vma", ()) if manual is None else manual.varying)

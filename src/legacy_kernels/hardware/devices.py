@@ -1,5 +1,6 @@
 """JAX's devices as cards for one pass: whether they are alike, and the memory that they offer."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,15 +32,17 @@ def usable_bytes(devices: Sequence[jax.Device]) -> int | None:
     count on the size of JAX's pool and of the card, and not on what is free.
     """
     own = [each for each in devices if each in jax.local_devices()]
-    pools = {each: stats for each in own if (stats := each.memory_stats())}
-    cards = present_cards.query_driver().cards if pools else ()
+    is_a_card = bool(own) and own[0].platform != "cpu"
+    cards = {x.index: x for x in present_cards.query_driver().cards} if is_a_card else {}
     found = []
-    for device, pool in pools.items():
-        found.append(pool["bytes_limit"] + RUNTIME_BYTES)
-        for card in cards:
-            # Such a pool is unified memory, whose excess would spill to the host.
-            if card.index == device.local_hardware_id and pool["bytes_limit"] > card.memory_bytes:
-                found.append(card.memory_bytes)
-                if card.free_bytes is not None and len(own) == len(devices):
-                    found.append(card.free_bytes + RUNTIME_BYTES + pool["peak_bytes_in_use"])
+    for device in own:
+        card, pool = cards.get(device.local_hardware_id), device.memory_stats() or {}
+        limit = pool.get("bytes_limit", math.inf)
+        # A pool larger than the card is unified memory, whose excess would spill to the host.
+        if card is None or limit <= card.memory_bytes:
+            found += [limit + RUNTIME_BYTES] * bool(pool)
+            continue
+        found.append(card.memory_bytes)
+        if card.free_bytes is not None and len(own) == len(devices):
+            found.append(card.free_bytes + RUNTIME_BYTES + pool.get("peak_bytes_in_use", 0))
     return min(found, default=None)

@@ -5,6 +5,8 @@ float16 in range, and copies no matrix, because every block's results are kept. 
 weights and returns the array that it updates: with `add` the sum of the input and the update, which
 is written over the input, and otherwise the update alone. Activations are float16 and sums float32.
 
+`update` is the same update in a form that can be differentiated.
+
 Dead MSA rows and padded residues get finite values that mean nothing.
 """
 

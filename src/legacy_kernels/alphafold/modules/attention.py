@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from legacy_kernels import ffi
 from legacy_kernels.alphafold.layout import SHARED_AXIS, Layout
 from legacy_kernels.alphafold.masks import Masks, Strip
+from legacy_kernels.alphafold.modules import differentiable
 from legacy_kernels.alphafold.modules.base import (
     NORM_EPSILON,
     Activations,
@@ -62,6 +64,7 @@ class AxialAttention(_Attention):
     """Attention along the rows or the columns of the array that it updates."""
 
     column: bool
+    swaps_bias = True  # with the axes, as AlphaFold2 does and AlphaFold 3 does not
 
     def __call__(
         self, state: Activations, masks: Masks, *, add: bool, then: Chained | None = None
@@ -83,6 +86,24 @@ class AxialAttention(_Attention):
         x, shared = getattr(state, self.updates), SHARED_AXIS[self.updates]
         return self.layout.in_strips(update, x, axis=int(self.column), shared=shared)  # type: ignore[no-any-return]
 
+    def update(self, state: Activations, masks: Masks) -> Array:
+        grid = getattr(masks, self.updates)
+        y = differentiable.unit_norm(self.target, getattr(state, self.updates))
+        bias = self._differentiable_bias(state.pair, y)
+        y, lines = (y.swapaxes(0, 1), grid.columns) if self.column else (y, grid.rows)
+        shape = *y.shape[:2], self.heads, self.head_dim
+        heads = [layer(y).reshape(shape) for layer in (self.query, self.key, self.value)]
+        mixed = differentiable.attention(self.target, heads, bias, lines.keys)
+        out = self.output(jax.nn.sigmoid(self.gate(y)) * mixed.reshape(*y.shape[:2], -1))
+        return out.swapaxes(0, 1) if self.column else out
+
+    def _differentiable_bias(self, pair: Array, normalised: Array) -> Array | None:
+        return None
+
+    def _bias_from(self, normalised: Array, norm: Norm, weights: Array) -> Array:
+        layer = Linear.unbiased(weights).absorb(norm)
+        return self._oriented(layer(normalised).transpose(2, 0, 1))[None]
+
     def _pair_bias(self, pair: Array, keep: Array) -> Array | None:
         """Return [heads, residues, residues], unless there is none or `_project` makes it."""
         return None
@@ -93,7 +114,7 @@ class AxialAttention(_Attention):
         return self._oriented(self.layout.gather(bias.reshape(self.heads, *pair.shape[:2]), 1))
 
     def _oriented(self, bias: Array) -> Array:
-        return bias.swapaxes(1, 2) if self.column else bias
+        return bias.swapaxes(1, 2) if self.column and self.swaps_bias else bias
 
     def _project(
         self, x: Array, bias: Array | None, keep: Array, layer: Linear
@@ -119,14 +140,14 @@ class AxialAttention(_Attention):
 class ColumnAttention(AxialAttention):
     """Algorithm 8."""
 
-    updates = "msa"
+    updates, reads = "msa", ("msa",)
     column = True
 
 
 class RowAttention(AxialAttention):
     """Algorithm 7."""
 
-    updates = "msa"
+    updates, reads = "msa", ("msa", "pair")
     column = False
 
     def __init__(self, layout: Layout, parameters: Parameters) -> None:
@@ -137,16 +158,25 @@ class RowAttention(AxialAttention):
     def _pair_bias(self, pair: Array, keep: Array) -> Array:
         return self._gathered_bias(pair, keep, self.pair_norm, self.bias_weights)
 
+    def _differentiable_bias(self, pair: Array, normalised: Array) -> Array:
+        own = differentiable.unit_norm(self.target, pair)
+        return self._bias_from(own, self.pair_norm, self.bias_weights)
+
 
 class TriangleAttention(AxialAttention):
     """Algorithms 13 and 14: around the starting node, or with `column` the ending node."""
 
-    updates = "pair"
+    updates, reads = "pair", ("pair",)
 
-    def __init__(self, layout: Layout, parameters: Parameters, *, column: bool) -> None:
+    def __init__(
+        self, layout: Layout, parameters: Parameters, *, column: bool, swaps_bias: bool = True
+    ) -> None:
         super().__init__(layout, parameters)
-        self.column = column
+        self.column, self.swaps_bias = column, swaps_bias
         self.bias_weights = parameters["feat_2d_weights"]
+
+    def _differentiable_bias(self, pair: Array, normalised: Array) -> Array:
+        return self._bias_from(normalised, self.norm, self.bias_weights)
 
     def _pair_bias(self, pair: Array, keep: Array) -> Array | None:
         if self.layout.is_whole:
@@ -172,7 +202,7 @@ class TriangleAttention(AxialAttention):
 class GlobalColumnAttention(_Attention):
     """Algorithm 19. A column's heads share their keys, so they are the queries of one head."""
 
-    updates = "msa"
+    updates, reads = "msa", ("msa",)
 
     def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array:
         mask = self.layout.share(masks.msa.columns.keys, 0)
@@ -192,3 +222,13 @@ class GlobalColumnAttention(_Attention):
         )
         heads = pooled.reshape(len(pooled), -1)
         return self.gate_and_project(state.msa, heads, masks.msa.keep, add=add)
+
+    def update(self, state: Activations, masks: Masks) -> Array:
+        mask = masks.msa.columns.keys
+        y = differentiable.unit_norm(self.target, state.msa).swapaxes(0, 1)
+        counts = jnp.sum(mask, axis=1, keepdims=True, dtype=jnp.float32)
+        mean = jnp.sum(y * mask[..., None], axis=1, dtype=jnp.float32) / (counts + 1e-10)
+        queries = self.query(mean).reshape(len(y), self.heads, 1, self.head_dim)
+        heads = [queries, self.key(y)[:, :, None], self.value(y)[:, :, None]]
+        pooled = differentiable.attention(self.target, heads, None, mask).reshape(len(y), 1, -1)
+        return self.output(jax.nn.sigmoid(self.gate(y)) * pooled).swapaxes(0, 1)

@@ -48,6 +48,10 @@ class Linear(NamedTuple):
     input_scale: Array | None = None
     output_scale: Array | None = None
 
+    @classmethod
+    def unbiased(cls, weights: Array) -> "Linear":
+        return cls(weights, jnp.zeros(weights.shape[1]))
+
     def absorb(self, norm: Norm) -> "Linear":
         """Return the layer that gives the same outputs after a unit norm."""
         # No dot: a newer card would round its float32 operands to TF32.
@@ -104,6 +108,7 @@ class Module(abc.ABC):
     """A pytree of its attributes, so that all blocks are built at once and then scanned."""
 
     updates: ClassVar[Literal["msa", "pair"]]
+    reads: ClassVar[tuple[str, ...]]
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -128,6 +133,10 @@ class Module(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, state: Activations, masks: Masks, *, add: bool) -> Array: ...
+
+    @abc.abstractmethod
+    def update(self, state: Activations, masks: Masks) -> Array:
+        """Return the update alone, more slowly, in a form that JAX can differentiate."""
 
 
 def half(array: Array) -> Array:

@@ -14,6 +14,7 @@ from legacy_kernels import ffi
 from legacy_kernels.alphafold.forms import FEW_ROWS, outer_product_rows
 from legacy_kernels.alphafold.layout import Layout
 from legacy_kernels.alphafold.masks import Masks
+from legacy_kernels.alphafold.modules import differentiable
 from legacy_kernels.alphafold.modules.base import (
     NORM_EPSILON,
     SAFE_MAGNITUDE,
@@ -29,7 +30,7 @@ _LEAST_GAIN = 1e-25  # keeps weights that are all zero from dividing by zero
 
 
 class OuterProductMean(Module):
-    updates = "pair"
+    updates, reads = "pair", ("msa",)
 
     def __init__(self, layout: Layout, parameters: Parameters) -> None:
         super().__init__(layout)
@@ -64,6 +65,20 @@ class OuterProductMean(Module):
         height = outer_product_rows(state.msa.shape, self.layout.strips, self.layout.cards)
         right = self.layout.gather(right.reshape(rows, -1).T, 0).T
         return self._deep(left, right, reach, pair, masks, height)
+
+    def update(self, state: Activations, masks: Masks) -> Array:
+        rows, length, _ = state.msa.shape
+        reach = math.sqrt(SAFE_MAGNITUDE / rows)
+        y = differentiable.unit_norm(self.target, state.msa)
+        factors = self.projection.scaled(jnp.float32(reach))(y)
+        left, right = jnp.split(factors * masks.msa_mask.reshape(rows, length, 1), 2, axis=-1)
+        weights = half(self._weights(self.gains))
+        if rows <= FEW_ROWS:
+            total = jnp.einsum("sic,scjf->ijf", left, jnp.einsum("sje,cef->scjf", right, weights))
+        else:
+            total = jnp.einsum("icje,cef->ijf", jnp.einsum("sic,sje->icje", left, right), weights)
+        sequences = _EPSILON + masks.sequences_per_pair[..., None]
+        return half((total * (self.gains / reach**2) + self.bias) / sequences)
 
     def _shallow(self, left: Array, right: Array, reach: float, pair: Array, masks: Masks) -> Array:
         """Meet the output weights first and the left operand last."""

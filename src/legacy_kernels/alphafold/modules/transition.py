@@ -1,11 +1,13 @@
 """The MSA's and the pair's transition (Algorithms 9 and 15)."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from legacy_kernels import ffi
 from legacy_kernels.alphafold.layout import Layout
 from legacy_kernels.alphafold.masks import Masks
+from legacy_kernels.alphafold.modules import differentiable
 from legacy_kernels.alphafold.modules.base import (
     NORM_EPSILON,
     Activations,
@@ -15,6 +17,7 @@ from legacy_kernels.alphafold.modules.base import (
     flat,
     half,
 )
+from legacy_kernels.ffi.definitions.transition import GATE_ROWS
 from legacy_kernels.hardware.capability import VOLTA, generation
 
 _HIDDEN_TILE = 64
@@ -43,6 +46,10 @@ class Transition(Module):
         )
         return jnp.reshape(out, x.shape)
 
+    def update(self, state: Activations, masks: Masks) -> Array:
+        y = differentiable.unit_norm(self.target, getattr(state, self.updates))
+        return self.second(jax.nn.relu(self.first.absorb(self.norm)(y)))
+
     def after(self, x: Array, heads: Array, output: Linear, keep: Array) -> Array:
         """Return x with attention's update added, and then this module's."""
         operands = *self._operands(x, keep), heads, *output.transposed_half()
@@ -50,13 +57,12 @@ class Transition(Module):
         return jnp.reshape(out, x.shape)
 
     def _operands(self, x: Array, keep: Array) -> tuple[Array, ...]:
-        tiles = self.second.weights.reshape(-1, _HIDDEN_TILE, x.shape[-1]).swapaxes(1, 2)
-        second = half(tiles), half(self.second.bias)
+        second = _tiles(self.second.weights), half(self.second.bias)
         return flat(x), *self.norm, *self.first.transposed_half(), *second, keep
 
 
 class MsaTransition(Transition):
-    updates = "msa"
+    updates, reads = "msa", ("msa",)
 
     def __init__(self, layout: Layout, parameters: Parameters) -> None:
         super().__init__(layout, parameters)
@@ -80,4 +86,35 @@ class MsaTransition(Transition):
 
 
 class PairTransition(Transition):
-    updates = "pair"
+    updates, reads = "pair", ("pair",)
+
+
+def swiglu(
+    target: ffi.Target,
+    x: Array,
+    scale: Array,
+    offset: Array,
+    gate: Array,
+    values: Array,
+    output: Array,
+    keep: Array | None = None,
+    *,
+    add_input: bool,
+) -> Array:
+    """AlphaFold 3's transition. Its weights are [inputs, outputs], and its result is like `x`."""
+    width = x.shape[-1]
+    runs = jnp.stack([each.T.reshape(-1, GATE_ROWS, width) for each in (gate, values)], axis=1)
+    (out,) = ffi.gated_transition(
+        target,
+        *(half(flat(x)), jnp.float32(scale), jnp.float32(offset)),
+        *(half(runs).reshape(-1, 2 * _HIDDEN_TILE, width), _tiles(output)),
+        None if keep is None else half(keep).ravel(),
+        eps=NORM_EPSILON,
+        add_input=add_input,
+        in_place=add_input,
+    )
+    return jnp.reshape(out, x.shape).astype(x.dtype)
+
+
+def _tiles(weights: Array) -> Array:
+    return half(weights.reshape(-1, _HIDDEN_TILE, weights.shape[-1]).swapaxes(1, 2))

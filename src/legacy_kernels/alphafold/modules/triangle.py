@@ -15,6 +15,7 @@ from legacy_kernels import ffi
 from legacy_kernels.alphafold.forms import channel_groups
 from legacy_kernels.alphafold.layout import Layout, pad
 from legacy_kernels.alphafold.masks import Masks
+from legacy_kernels.alphafold.modules import differentiable
 from legacy_kernels.alphafold.modules.base import (
     NORM_EPSILON,
     SAFE_MAGNITUDE,
@@ -28,7 +29,7 @@ from legacy_kernels.hardware.cards import round_up
 
 
 class TriangleMultiplication(Module):
-    updates = "pair"
+    updates, reads = "pair", ("pair",)
 
     def __init__(self, layout: Layout, parameters: Parameters, *, outgoing: bool) -> None:
         super().__init__(layout)
@@ -64,10 +65,7 @@ class TriangleMultiplication(Module):
                 self.layout.exchange(pad(side.reshape(count, -1, length), even), 0, 1)
                 for side in sides
             )
-            if self.outgoing:
-                product = jnp.einsum("cik,cjk->cij", left, right)
-            else:
-                product = jnp.einsum("cki,ckj->cij", right, left)
+            product = self._product(left, right)
             return self.layout.exchange(product, 1, 0)[:count].reshape(count, -1)
 
         def grouped(array: Array) -> Array:
@@ -95,3 +93,18 @@ class TriangleMultiplication(Module):
             in_place=add,
         )
         return jnp.reshape(out, state.pair.shape)
+
+    def update(self, state: Activations, masks: Masks) -> Array:
+        y, length = differentiable.unit_norm(self.target, state.pair), len(state.pair)
+        reach = math.sqrt(SAFE_MAGNITUDE / length)
+        layers = self.gate, self.projection.scaled(jnp.float32(reach))
+        both = differentiable.gated(self.target, flat(y), *layers, masks.pair.keep)
+        product = self._product(*both.T.reshape(2, -1, length, length))
+        unscaled = product * jnp.reshape(self.gains / reach**2, (-1, 1, 1))
+        centred = jax.nn.standardize(unscaled, 0, variance=unscaled.var(0), epsilon=NORM_EPSILON)
+        return self.output(centred.transpose(1, 2, 0)) * jax.nn.sigmoid(self.output_gate(y))
+
+    def _product(self, left: Array, right: Array) -> Array:
+        if self.outgoing:
+            return jnp.einsum("cik,cjk->cij", left, right)
+        return jnp.einsum("cki,ckj->cij", right, left)

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from legacy_kernels import registration
+from legacy_kernels.alphafold.clients.recognition import require_colabfold
 from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, Job
-from legacy_kernels.alphafold.recognition import known_client
 from legacy_kernels.check.backend import NO_GPU, choose_backends, start_jax_quietly
 from legacy_kernels.commands.bench.contenders import Incumbent
 from legacy_kernels.commands.bench.run import Settings, run_benchmark, schedule
@@ -59,7 +59,7 @@ def _prepare(options: argparse.Namespace, started: float) -> Callable[[], bool]:
     stem.with_suffix(".json").touch()  # so that a folder that cannot be written fails now
     deadline = None if options.time_limit is None else started + options.time_limit
     if options.model:
-        known_client()
+        require_colabfold()
         from legacy_kernels.commands.bench.model import run_model_benchmark
 
         depths = DEFAULT_DEPTHS["monomer"]

@@ -11,7 +11,7 @@ from typing import get_args
 import jax
 import numpy as np
 
-from legacy_kernels.alphafold import recycling, seeded
+from legacy_kernels.alphafold import draws, recycling, seeded
 from legacy_kernels.alphafold.job import Job
 from legacy_kernels.check.backend import Backend
 from legacy_kernels.commands.bench.report import provenance, title
@@ -68,8 +68,8 @@ def _time(timed: Timed, backend: Backend, repeats: int, blocks: int | None) -> N
     job = timed.job
     backend.target("attention")
     with jax.default_device(backend.device):
-        weights = seeded.parameters(seeded.weight_shapes(job, blocks))
-        arguments = jax.device_put((weights, seeded.KEY, seeded.features(job)))
+        weights = draws.parameters(seeded.weight_shapes(job, blocks))
+        arguments = jax.device_put((weights, draws.KEY, draws.features(job)))
         started = time.perf_counter()
         traced = seeded.trace(job, timed.route, backend.cc, arguments, blocks)
         program = traced.lower().compile({"xla_gpu_enable_triton_gemm": False})

@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _run(options: argparse.Namespace) -> int:
     # The cases are small, and the card may be busy with a prediction.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    from legacy_kernels.alphafold.recognition import known_client
+    from legacy_kernels.alphafold.clients.recognition import require_colabfold
     from legacy_kernels.check.backend import NO_GPU, choose_backends, start_jax_quietly
     from legacy_kernels.commands.check.run import run_checks
 
@@ -35,7 +35,7 @@ def _run(options: argparse.Namespace) -> int:
     try:
         backends = choose_backends(options.cc, emulate=options.emulator)
         if options.model:
-            known_client()
+            require_colabfold()
     except (ValueError, FileNotFoundError, ImportError, RuntimeError) as refusal:
         print(f"legacy-kernels check: {refusal}", file=sys.stderr)
         return 2

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from legacy_kernels import ffi
-from legacy_kernels.alphafold import hook, seeded
+from legacy_kernels.alphafold import draws, hook, seeded
 from legacy_kernels.alphafold.job import Job
 from legacy_kernels.check.backend import Backend
 from legacy_kernels.commands.check.run import summarise
@@ -30,7 +30,7 @@ Trunk = Callable[..., dict[str, Any]]
 @dataclasses.dataclass(frozen=True)
 class Case:
     job: Job
-    live: seeded.Live
+    live: draws.Live
     # The multimer reads the extra MSA at the start of a block, so only a second sees its attention.
     blocks: int = 2
 
@@ -47,16 +47,16 @@ class Case:
     def arguments(self) -> tuple[Any, Any, Any]:
         """Return the parameters, the random key and the features."""
         shapes = seeded.parameter_shapes(seeded.trunk(self.settings()), self.job)
-        return seeded.parameters(shapes), seeded.KEY, seeded.features(self.job, self.live)
+        return draws.parameters(shapes), draws.KEY, draws.features(self.job, self.live)
 
 
 # Each has padding, templates, and stacks on both sides of the outer product's change of method.
 CASES = (
-    Case(Job(21, "monomer", 44, 24, True, "older"), seeded.Live(19, 35, 9, 2)),
-    Case(Job(18, "multimer", 9, 40, True, "older"), seeded.Live(17, 9, 37, 3)),
+    Case(Job(21, "monomer", 44, 24, True, "older"), draws.Live(19, 35, 9, 2)),
+    Case(Job(18, "multimer", 9, 40, True, "older"), draws.Live(17, 9, 37, 3)),
 )
 # Several tiles along every axis, which would take the emulator too long.
-FULL_CARD_CASES = (Case(Job(203, "monomer", 260, 600, True, "older"), seeded.Live(197, 120, 550)),)
+FULL_CARD_CASES = (Case(Job(203, "monomer", 260, 600, True, "older"), draws.Live(197, 120, 550)),)
 
 
 class Trial:

@@ -28,7 +28,18 @@ from legacy_kernels.version import __version__
 _logger = logging.getLogger("legacy_kernels")
 # How ColabFold's message starts when it gives up on a query or an input file.
 _GAVE_UP = ("Could not get MSA", "Could not generate input features", "Could not predict")
+_LONG, _USUAL_PADDING = 1000, 10  # residues
 _GUESS = " Not Enough GPU memory?"
+
+
+class _Files(batch.file_manager):  # type: ignore[misc]
+    """A prediction that starts again writes its recycles twice, and each can be renamed once."""
+
+    def get(self, *args: Any) -> Any:
+        path = super().get(*args)
+        *earlier, last = self.files[self.tag]
+        self.files[self.tag] = earlier + [last] * (last not in earlier)
+        return path
 
 
 @dataclasses.dataclass
@@ -53,6 +64,7 @@ class Batch:
             self._replace(np_backend, "_jit_cluster_assign", nearest_clusters)
             self._wrap("setup_logging", self._setup_logging)
             self._wrap("get_queries", queries.read)
+            self._replace(batch, "file_manager", _Files)
             self._wrap("run", self._run)
             self._wrap("predict_structure", self._predict_structure)
             batch.logger.addFilter(self._note_failure)
@@ -116,6 +128,10 @@ class Batch:
         return own(**options)
 
     def _predict_structure(self, own: Callable[..., Any], **options: Any) -> Any:
+        if self._route.target is not None:
+            # ColabFold pads to the longest query so far, and at these lengths compiling costs less.
+            length = sum(options["sequences_lengths"])
+            options["pad_len"] = min(options["pad_len"], max(_LONG, length + _USUAL_PADDING))
         try:
             results = own(**options)
         except Exception as failure:
@@ -153,7 +169,7 @@ def _warn_of_misfits(options: dict[str, Any], room: int, cards: int) -> None:
             needed = footprint.fastest_form(job, room, cards).total_bytes
             _logger.warning(
                 "%s will not fit: its %d residues need an estimated %.1f GiB of %.1f. %s It is "
-                "tried all the same, and what spills to the host will be slow",
+                "tried all the same",
                 *(query.name, job.length, needed / GIB, room / GIB, " ".join(hints)),
             )
 

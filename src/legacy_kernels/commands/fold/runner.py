@@ -3,20 +3,24 @@
 import dataclasses
 import functools
 import logging
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from legacy_kernels.alphafold import adapter, footprint, hook, recycling
+from legacy_kernels.alphafold import footprint, hook, recycling
+from legacy_kernels.alphafold.clients.alphafold2 import job_of
 from legacy_kernels.alphafold.forms import STRIPS
 from legacy_kernels.alphafold.job import Job
 from legacy_kernels.alphafold.layout import Layout
 from legacy_kernels.alphafold.recycling import Outputs, Pass, Prediction, Tree
+from legacy_kernels.hardware.gpus import GIB
 from legacy_kernels.text import table
 
 _logger = logging.getLogger("legacy_kernels")
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out.of.memory|ALLOC_FAILED", re.IGNORECASE)
 _ALPHA_CARBON = 1  # among a residue's 37 atoms
 
 
@@ -52,7 +56,7 @@ class Runner:
         self._default, self._fused = one_pass(hook.suspended), {}
         for strips in STRIPS:
             own = dataclasses.replace(layout, strips=strips)
-            check = self._require_room if room and strips < STRIPS[-1] else None
+            check = functools.partial(self._check_room, is_leanest=strips == STRIPS[-1])
             self._fused[strips] = one_pass(functools.partial(hook.laid_out, own), own, check)
 
     def predict(
@@ -66,7 +70,7 @@ class Runner:
             recycling.predict, self.config, self.params, features, random_seed
         )
         outputs = dataclasses.replace(self._outputs, representations=return_representations)
-        job = adapter.job_of(self.config.model.embeddings_and_evoformer, features)
+        job = job_of(self.config.model.embeddings_and_evoformer, features)
         prediction = self._fitted(job, lambda paths: recycle(paths, outputs, callback))
         if self._comparison:
             is_live = np.atleast_2d(features["seq_mask"])[0] > 0
@@ -80,25 +84,32 @@ class Runner:
             if self._strips[job] > 1:
                 _logger.info("Working in %d strips, to fit the card", self._strips[job])
         while True:
-            strips = self._strips[job]
+            strips, fallbacks = self._strips[job], self._default.calls
             try:
                 return recycle([self._fused[strips], self._default])
-            except (RuntimeError, MemoryError) as failure:
+            except Exception as failure:
                 if not is_out_of_memory(failure) or strips == STRIPS[-1]:
                     raise
+                if self._default.calls > fallbacks:
+                    raise FloatingPointError(
+                        "a pass is not finite in float16, and ColabFold's default path has no room"
+                    ) from failure
             # Only out here has the failed attempt let go of its arrays.
             self._strips[job] = STRIPS[STRIPS.index(strips) + 1]
             _logger.warning("Memory ran short. Trying again in %d strips", self._strips[job])
 
-    def _require_room(self, program: Any) -> None:
+    def _check_room(self, program: Any, *, is_leanest: bool) -> None:
         """XLA's own figure covers what the estimate does not, such as dropout and --save-all."""
         needed = footprint.with_what_stands_beside(sum(recycling.memory_of(program).values()))
         if self._room and needed > self._room:
-            raise MemoryError(f"the pass needs {needed} bytes of {self._room}")
+            message = f"The compiled pass needs {needed / GIB:.1f} GiB of {self._room / GIB:.1f}"
+            if not is_leanest:
+                raise MemoryError(message)
+            _logger.warning("%s, and has no leaner form", message)
 
 
 def is_out_of_memory(failure: Exception) -> bool:
-    return "RESOURCE_EXHAUSTED" in str(failure) or isinstance(failure, MemoryError)
+    return isinstance(failure, MemoryError) or bool(_OUT_OF_MEMORY.search(str(failure)))
 
 
 class Comparison:

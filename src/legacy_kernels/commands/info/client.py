@@ -1,4 +1,4 @@
-"""Which ColabFold is installed, read from its metadata and its source: importing it starts JAX."""
+"""Which clients are installed, read from their metadata and source: importing them starts JAX."""
 
 import dataclasses
 import importlib.util
@@ -9,10 +9,19 @@ from typing import Literal
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from legacy_kernels.alphafold.clients import recognition
 from legacy_kernels.commands.info import distributions
 from legacy_kernels.commands.info.distributions import OUR_NAME, Distribution, read_text
 
 FRONT_END, MODEL, KERNEL_CLIENT = "colabfold", "alphafold-colabfold", "colabfold-kernels"
+
+# The other clients, by distribution: what users call each, and how it is accelerated.
+OTHERS = {
+    "alphapulldown": ("AlphaPulldown", "start its script with `legacy-kernels run`"),
+    "alphafold": ("AlphaFold", "start its script with `legacy-kernels run`"),
+    "colabdesign": ("ColabDesign", "call legacy_kernels.accelerate() first"),
+    "alphafold3-colabfold": ("AlphaFold 3", "call legacy_kernels.accelerate() first"),
+}
 
 Generation = Literal["older", "newer"]
 
@@ -30,10 +39,21 @@ class Client:
     has_flag: bool  # colabfold_batch is here, and --use-fast-kernels leads to these kernels
     pins: tuple[Pin, ...]
 
+    def others(self, *, known: bool) -> list[str]:
+        """Return the other clients whose release `accelerate()` knows, or those it does not."""
+        found = (name for name in OTHERS if name in self.packages)
+        return [x for x in found if (self.packages[x] in known_versions(x)) == known]
+
+
+def known_versions(name: str) -> list[str]:
+    every = (release.split() for own in recognition.releases().values() for release in own)
+    return [words[1] for words in every if words[0] == name and len(words) == 2]
+
 
 def inspect_client() -> Client:
-    found = distributions.in_effect(FRONT_END, MODEL)
-    packages = [found[name] for name in (FRONT_END, MODEL, KERNEL_CLIENT) if name in found]
+    found = distributions.in_effect(FRONT_END, MODEL, *OTHERS)
+    names = FRONT_END, MODEL, KERNEL_CLIENT, *OTHERS
+    packages = [found[name] for name in names if name in found]
     return Client(
         packages={package.name: package.version for package in packages},
         generation=_generation(),

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from legacy_kernels import registry
+from legacy_kernels.commands.info.client import OTHERS
 from legacy_kernels.commands.info.facts import Facts
 from legacy_kernels.commands.info.traps import Trap, find_traps
 
@@ -32,24 +33,36 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        card = self.facts.card
+        card, client = self.facts.card, self.facts.client
+        found = [OTHERS[name] for name in client.others(known=True)]
         if card is None or not self.will_use:
             first, *others = (trap for trap in self.traps if trap.blocking)
-            verdict = f"No, ColabFold will not use these kernels here. {first.problem}"
+            named = (OTHERS[x][0] for x in client.packages if x in OTHERS and not client.generation)
+            who = next(named, "ColabFold")
+            verdict = f"No, {who} will not use these kernels here. {first.problem}"
             if others:
                 verdict += f" Also in the way: {', '.join(trap.code for trap in others)}."
             return verdict
+        if client.generation:
+            found.insert(0, ("ColabFold", self._colabfold_switch(card.capability)))
+        return " ".join(
+            f"Yes, {who} will use these kernels on the {card.name}, if you {how}."
+            for who, how in found
+        )
+
+    def _colabfold_switch(self, capability: int) -> str:
         if self.facts.client.has_flag:
-            switch = "run colabfold_batch with --use-fast-kernels"
+            switch = "run `legacy-kernels fold`, or colabfold_batch with --use-fast-kernels"
             if self.facts.client.generation == "newer":
                 switch += ' (with this client, its log line "falling back to XLA" can be false)'
         else:
             switch = (
-                "set use_pallas=True, kernel_backend='cuda_legacy', half_dtype='float16' and "
-                f"compute_capability={card.capability} in the model's global_config "
+                "call legacy_kernels.accelerate(), or set use_pallas=True, "
+                "kernel_backend='cuda_legacy', half_dtype='float16' and "
+                f"compute_capability={capability} in the model's global_config "
                 "(colabfold_batch is not installed)"
             )
-        return f"Yes, ColabFold will use these kernels on the {card.name}, if you {switch}."
+        return switch
 
     def as_json(self) -> dict[str, Any]:
         facts = dataclasses.asdict(self.facts)

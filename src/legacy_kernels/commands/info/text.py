@@ -28,7 +28,7 @@ def render(report: Report, width: int) -> str:
         ("Driver", [_driver(facts)]),
         ("Cards", list(_cards(facts)) or ["none"]),
         ("JAX", _jax(facts)),
-        ("ColabFold", _client(facts)),
+        ("Clients", _client(facts)),
     ]
     verdict: _Row = ("Verdict", [report.verdict])
     blocks = [[verdict], *map(_trap, report.traps), summary]

@@ -12,12 +12,15 @@ from legacy_kernels.ffi.formulas import (
     in_float64,
     layer_norm,
     namespace,
+    sigmoid,
 )
 from legacy_kernels.ffi.op import Work, define
 from legacy_kernels.ffi.problem import EPS, Random, flags_label
 
 # Hidden units in each slab of the second weights.
 _SLAB = 64
+# In the gated form's first weights, so many rows of the gate alternate with as many of the values.
+GATE_ROWS = 16
 
 
 def formula(
@@ -44,6 +47,25 @@ def projected_formula(x: Any, *others: Any, eps: float, has_keep: bool) -> Any:
     *own, keep, heads, wo_t, bo = others
     x = finished(heads @ wo_t.T + bo, x, keep if has_keep else None)
     return formula(*(x, *own, keep), eps=eps, add_input=True, has_keep=has_keep)
+
+
+def gated_formula(
+    x: Any,
+    s: Any,
+    o: Any,
+    w1_t: Any,
+    w2_t: Any,
+    keep: Any,
+    *,
+    eps: float,
+    add_input: bool,
+    has_keep: bool,
+) -> Any:
+    y, width = layer_norm(x, s, o, eps=eps), x.shape[1]
+    runs = w1_t.reshape(-1, 2, GATE_ROWS, width)
+    gate, values = (y @ runs[:, side].reshape(-1, width).T for side in (0, 1))
+    update = (gate * sigmoid(gate) * values) @ w2_t.swapaxes(1, 2).reshape(-1, width)
+    return finished(update, x if add_input else None, keep if has_keep else None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +115,23 @@ class ProjectedTransition(Transition):
         ).filled()
 
 
+@dataclasses.dataclass(frozen=True)
+class GatedTransition(Transition):
+    """The same with a SwiGLU, and no biases."""
+
+    kernel: ClassVar[str] = "gated_transition"
+
+    def call(self) -> Call:
+        x, s, o, _, _, w2_t, _, keep = super().call().operands.values()
+        w1_t = Random(self).weights(2 * self.hidden, self.width).reshape(-1, 2 * _SLAB, self.width)
+        return gated_transition.bind(
+            *(x, s, o, w1_t, w2_t, keep if self.keep else None),
+            eps=EPS,
+            add_input=self.residual,
+            in_place=self.residual,
+        ).filled()
+
+
 _INPUTS = "x[M,C] s:f32[C] o:f32[C] w1T[H,C] b1[H] w2T[H/64,C,64] b2[C] keep[M]?has_keep"
 
 transition = define(
@@ -139,4 +178,22 @@ projected_transition = define(
         Case("MSA", ProjectedTransition(s.msa, 256, 1024)),
         Case("pair", ProjectedTransition(s.pairs, 128, 512)),
     ],
+)
+
+gated_transition = define(
+    "gated_transition",
+    "x[M,C] s:f32[C] o:f32[C] w1T[B,128,C] w2T[B,C,64] keep[M]?has_keep",
+    "out[M,C]",
+    attributes={"eps": np.float32, "add_input": bool},
+    alias="x",
+    work=lambda a: Work(6 * a.M * a.C * a.B * _SLAB, a.C, a.M, a.C),
+    reference=in_float64(gated_formula),
+    plain=gated_formula,
+    example=GatedTransition(65, 64, 128, residual=True, keep=True),
+    cases=[
+        *(GatedTransition(43, width, 4 * width) for width in (64, 128)),
+        *(GatedTransition(261, width, 192, residual=True, keep=True) for width in (64, 128)),
+    ],
+    full_card_cases=[GatedTransition(181 * 181, 128, 512, residual=True, keep=True)],
+    benchmarks=lambda s: [Case("pair", GatedTransition(s.pairs, 128, 512, residual=True))],
 )

@@ -1,10 +1,17 @@
-"""Traps in ColabFold's packages."""
+"""Traps in the clients' packages."""
 
 from collections.abc import Iterable, Iterator
 
 from packaging.specifiers import SpecifierSet
 
-from legacy_kernels.commands.info.client import FRONT_END, KERNEL_CLIENT, MODEL, Pin
+from legacy_kernels.commands.info.client import (
+    FRONT_END,
+    KERNEL_CLIENT,
+    MODEL,
+    OTHERS,
+    Pin,
+    known_versions,
+)
 from legacy_kernels.commands.info.facts import Facts
 from legacy_kernels.commands.info.traps import commands
 from legacy_kernels.commands.info.traps.trap import Trap
@@ -19,7 +26,19 @@ _OLDER_INTERFACE, _NEWER_INTERFACE = INTERFACES
 def client_traps(facts: Facts) -> Iterator[Trap]:
     client = facts.client
     versions = client.packages
-    if client.generation is None or (FRONT_END in versions and not client.has_flag):
+    for name in client.others(known=False):
+        known = known_versions(name)
+        yield Trap(
+            "unknown-client",
+            client.generation is None and not client.others(known=True),
+            f"{name} is {versions[name]}, and accelerate() knows {' and '.join(known)}. It refuses "
+            "a release whose model code differs from those.",
+            f"Install {name} {known[-1]}.",
+            None,
+        )
+    if client.generation is None and versions.keys() & OTHERS:
+        pass  # That client brings its own model code.
+    elif client.generation is None or (FRONT_END in versions and not client.has_flag):
         found = " with ".join(f"{name} {version}" for name, version in versions.items())
         yield Trap(
             "no-client",

@@ -12,9 +12,9 @@ from legacy_kernels.commands.info.traps.trap import Trap
 from legacy_kernels.hardware.capability import TURING
 
 # These accept the handlers, and ColabFold 1.6.3 allows them.
-_OLDEST_JAX = "0.6.2"
+_OLDEST_JAX, _OLDEST_FOR_COLABFOLD = "0.5.3", "0.6.2"
 _FIRST_TOO_NEW = "0.12"
-_GOOD_JAX = f">={_OLDEST_JAX},<{_FIRST_TOO_NEW}"
+_GOOD_JAX = f">={_OLDEST_FOR_COLABFOLD},<{_FIRST_TOO_NEW}"
 # The libraries link this runtime, and it is the last that serves Volta.
 _CUDA = 12
 _FIRST_DRIVER = 525

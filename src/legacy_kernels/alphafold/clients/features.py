@@ -76,13 +76,17 @@ def monomer_template(config: Any, parameters: Parameters) -> PairEmbedding:
     return PairEmbedding(features, [parameters.linear("embedding2d")])
 
 
-def multimer_template(config: Any, parameters: Parameters) -> PairEmbedding:
+def multimer_template(config: Any, parameters: Parameters, related: Array | None) -> PairEmbedding:
+    """`related` says which pairs a template speaks of. By default, those within a chain."""
+
     def features(rows: Residues, columns: Residues) -> list[Array]:
         distances, has_beta, types, offsets, has_frame = _template(config, rows, columns)
         directions = offsets * jax.lax.rsqrt(
             jnp.maximum(jnp.sum(offsets**2, -1, keepdims=True), 1e-12)
         )
         same_chain = (rows["chain"] == columns["chain"])[..., None]
+        if related is not None:
+            same_chain = jnp.asarray(related)[rows["index"], columns["index"], None]
         has_beta, has_frame = has_beta * same_chain, has_frame * same_chain
         return [distances * has_beta, has_beta, *types, directions * has_frame, has_frame]
 
@@ -124,6 +128,7 @@ def multimer_template_residues(batch: Residues) -> Residues:
         return {
             "aatype": aatype,
             "chain": batch["asym_id"],
+            "index": jnp.arange(len(aatype)),
             "beta": beta,
             "has_beta": has_beta,
             "rotation": frames.rotation.to_array(),

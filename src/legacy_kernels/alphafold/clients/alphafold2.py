@@ -1,11 +1,10 @@
-"""Puts the fused code under ColabFold's AlphaFold2, by intercepting its Haiku modules.
+"""Puts the fused code under DeepMind's AlphaFold2 and its forks, ColabFold's among them.
 
 The client's trunk still embeds the MSAs. Its own pair is traced but never used, so XLA drops it.
-All this relies on the client's code as recognition.py knows it.
 """
 
-import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -26,15 +25,24 @@ from alphafold.model import (
 from jax import Array
 
 from legacy_kernels import ffi
-from legacy_kernels.alphafold import blocks, features, stack, structure, templates
+from legacy_kernels.alphafold import blocks, stack, structure, templates
+from legacy_kernels.alphafold.clients import features
+from legacy_kernels.alphafold.clients.interception import (
+    Hook,
+    Replacements,
+    block_of,
+    intercepting,
+    parameters_under,
+)
+from legacy_kernels.alphafold.clients.recognition import COLABFOLD
 from legacy_kernels.alphafold.job import TEMPLATES, Client, Job
 from legacy_kernels.alphafold.layout import Layout, pad
 from legacy_kernels.alphafold.modules import Activations, Parameters
 from legacy_kernels.alphafold.modules.base import Linear, half
 
-TRUNKS = (modules.EmbeddingsAndEvoformer, modules_multimer.EmbeddingsAndEvoformer)
+_TRUNKS = (modules.EmbeddingsAndEvoformer, modules_multimer.EmbeddingsAndEvoformer)
 # Those that read the pair.
-HEADS = (
+_HEADS = (
     folding.StructureModule,
     folding_multimer.StructureModule,
     modules.PredictedAlignedErrorHead,
@@ -43,8 +51,9 @@ HEADS = (
 
 Arrays = dict[str, Array]
 
-# The embeddings follow the stacks into float16, and the client calls no kernels of its own.
-_SETTINGS = {"bfloat16": True, "half_dtype": "float16", "use_pallas": False, "use_remat": False}
+_NEWER = f"{COLABFOLD} 2.3.28"
+# The client calls no kernels of its own. Only ColabFold's can embed the MSA in float16.
+_SETTINGS = {"half_dtype": "float16", "use_pallas": False, "use_remat": False}
 # Every released model has these on, if it has them.
 _USUAL = (
     "recycle_pos",
@@ -55,9 +64,27 @@ _USUAL = (
 )
 
 
-def left_to_the_client(is_training: bool) -> str | None:
-    """Name the kind of trace that is under way, if it is one that is never fused."""
-    return "initialisation" if hk.running_init() else "training" if is_training else None
+def replacements(hook: Hook) -> Replacements:
+    latest: list[Layout] = []  # A head follows its trunk's, though any would give the same result.
+
+    def trunk_call(
+        own: Any, trunk: Any, batch: Any, is_training: bool, safe_key: Any = None
+    ) -> Any:
+        unfused = functools.partial(own, trunk, is_training=is_training, safe_key=safe_key)
+        latest.clear()
+        if not hook.fuses(is_training):
+            return unfused(batch)
+        client: Client = "newer" if hook.release == _NEWER else "older"
+        latest.append(hook.layout(job_of(trunk.config, batch, client)))
+        return _Trunk(trunk, batch, latest[-1], hook).run(unfused)
+
+    def head_call(own: Any, head: Any, inputs: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if not latest:
+            return own(head, inputs, batch, *args, **kwargs)
+        with intercepting(head, functools.partial(_in_head, latest[-1], head, batch)):
+            return own(head, inputs, batch, *args, **kwargs)
+
+    return dict.fromkeys(_TRUNKS, trunk_call) | dict.fromkeys(_HEADS, head_call)
 
 
 def job_of(config: Any, batch: Mapping[str, Any], client: Client = "older") -> Job:
@@ -72,38 +99,39 @@ def job_of(config: Any, batch: Mapping[str, Any], client: Client = "older") -> J
 
 
 @dataclasses.dataclass
-class Trunk:
+class _Trunk:
     """One call of the client's trunk."""
 
     module: Any
     batch: Arrays
     layout: Layout
-    client: Client
-    report: Callable[[str], None]  # is told what is left to the client
+    hook: Hook
     pair: Array | None = None  # padded; None while the client's own is the one that counts
 
     def run(self, call: Callable[[Arrays], Arrays]) -> Arrays:
         """Return `call(batch)`, fused. If the recycled pair is padded, so is the result's."""
         trunk, batch, given = self.module, self.batch, self.module.global_config
-        trunk.global_config = copy.deepcopy(given)
-        trunk.global_config.update(_SETTINGS)
-        # The multimer's first norms would otherwise follow whichever model was traced before.
-        common_modules.set_kernel_context(trunk.global_config)
-        if unusual := [name for name in _USUAL if not trunk.config.get(name, True)]:
-            self.report(f"the pair's embedding without {unusual[0]}")
+        is_colabfold = self.hook.release.startswith(COLABFOLD)
+        if unusual := [name for name in _USUAL if not getattr(trunk.config, name, True)]:
+            self.hook.report(f"the pair's embedding without {unusual[0]}")
         else:
             multimer = isinstance(trunk, modules_multimer.EmbeddingsAndEvoformer)
-            operands = self.layout, trunk.config, _parameters(trunk.module_name), batch
+            # Only ColabFold's monomer knows of chains.
+            read = {
+                name: batch[name] for name in batch if name != "asym_id" or multimer or is_colabfold
+            }
+            operands = self.layout, trunk.config, parameters_under(trunk.module_name), read
             self.pair = features.first_pair(*operands, multimer=multimer)
         recycled = {"prev_pair": self._cropped(batch["prev_pair"])} if "prev_pair" in batch else {}
-        try:
-            with hk.intercept_methods(self._intercept):
-                outputs = call(batch | recycled)
-        finally:
-            trunk.global_config = given
+        with intercepting(trunk, self._intercept, bfloat16=is_colabfold, **_SETTINGS):
+            if is_colabfold:  # Its multimer's first norms would follow the model traced before.
+                common_modules.set_kernel_context(trunk.global_config)
+            outputs = call(batch | recycled)
         length = len(batch.get("prev_pair", batch["aatype"]))
         outputs["pair"] = self._current(outputs["pair"])[:length, :length]
-        dtype = utils.half_dtype(given) if given.bfloat16_output else jnp.float32
+        dtype = jnp.float32
+        if getattr(given, "bfloat16_output", False) and given.bfloat16:
+            dtype = utils.half_dtype(given) if is_colabfold else jnp.bfloat16
         return {name: array.astype(dtype) for name, array in outputs.items()}
 
     def _current(self, clients: Array) -> Array:
@@ -115,22 +143,22 @@ class Trunk:
         length = len(self.batch["aatype"])
         return pair[:length, :length]
 
-    def _intercept(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        module = context.module
-        if context.method_name != "__call__":
-            return call(*args, **kwargs)
+    def _intercept(self, call: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         if module.name == "extra_msa_activations":
             # The client embeds these in float32, and XLA might do so while the templates need room.
             inputs, self.pair = jax.lax.optimization_barrier((half(args[0]), self.pair))
-            return call(inputs)
+            return Linear(**parameters_under(module.module_name))(inputs)
         if isinstance(module, modules.TemplateEmbedding | modules_multimer.TemplateEmbedding):
-            pair, *rest = args or [kwargs.pop("query_embedding")]
-            pair = self._current(pair)
+            given, *rest = args or [kwargs.pop("query_embedding")]
+            pair = self._current(given)
             try:
                 self.pair = self._with_templates(module, pair, kwargs.get("safe_key"))
             except ffi.RefusedCall as refusal:
-                self.report(f"a stack in {module.module_name} ({refusal})")
-                self.pair = pair + pad(call(self._cropped(pair), *rest, **kwargs), *pair.shape[:2])
+                self.hook.report(f"a stack in {module.module_name} ({refusal})")
+                self.pair = pair + pad(
+                    half(call(self._cropped(pair).astype(given.dtype), *rest, **kwargs)),
+                    *pair.shape[:2],
+                )
             return 0
         is_stack = isinstance(module, layer_stack._LayerStackNoState)
         if not is_stack or "template_embedding" in module.module_name:
@@ -140,25 +168,31 @@ class Trunk:
         try:
             (msa, self.pair), key = self._evoformer(module, start, safe_key)
         except ffi.RefusedCall as refusal:
-            self.report(f"a stack in {module.module_name} ({refusal})")
+            self.hook.report(f"a stack in {module.module_name} ({refusal})")
             self.pair = None
-            return call(((inputs | {"pair": self._cropped(start.pair)}, safe_key),), None)
+            own = {"pair": self._cropped(start.pair), "msa": inputs["msa"]}
+            return call(
+                ((jax.tree.map(lambda x: x.astype(inputs["pair"].dtype), own), safe_key),), None
+            )
         return ((inputs | {"msa": msa}, prng.SafeKey(key)),), None
 
     def _evoformer(self, layers: Any, start: Activations, safe_key: Any) -> tuple[Any, Array]:
         """Run a stack with an MSA. Return also the random key that the client's own ends with."""
-        block, arguments = _block_of(layers, start._asdict())
-        recipe = blocks.evoformer(block.config, block.is_extra_msa)
+        block, arguments = block_of(layers, start._asdict(), safe_key)
+        outer_first = block.config.outer_product_mean.first
+        recipe = blocks.evoformer(block.config, block.is_extra_msa, outer_first=outer_first)
         hk.maybe_next_rng_key()  # The client's stack draws one, and later draws must not shift.
         key, keys = recipe.keys(safe_key._key, layers._count)
         dropout = keys if _drops_out(block) else None
-        fused = stack.Stack(recipe.steps, layers._count, _parameters(block.module_name), dropout)
+        fused = stack.Stack(
+            recipe.steps, layers._count, parameters_under(block.module_name), dropout
+        )
         with jax.named_scope(block.name):
             masks = arguments["masks"]["msa"], self.batch["seq_mask"]
             return stack.run(fused, self.layout, start, *masks), key
 
     def _with_templates(self, module: Any, pair: Array, safe_key: Any) -> Array:
-        config, own = module.config, _parameters(module.module_name)
+        config, own = module.config, parameters_under(module.module_name)
         single = Parameters.under("single_template_embedding", own)
         blocks_config, slots = config.template_pair_stack, len(self.batch["template_aatype"])
         pooling: templates.Pooling
@@ -173,13 +207,15 @@ class Trunk:
             keys = mapping.sharded_map(_draw_like_a_template_stack, in_axes=0)(is_live)
         else:
             scope, recipe = "template_embedding_iteration", blocks.multimer_template
-            embedding = features.multimer_template(config, single)
+            # AlphaPulldown's may reach across chains.
+            related = self.batch.get("multichain_mask") if "pulldown" in self.hook.release else None
+            embedding = features.multimer_template(config, single, related)
             query = single.norm("query_embedding_norm"), single.linear("template_pair_embedding_8")
             pooling = templates.Mean(own.linear("output_linear"))
             residues = features.multimer_template_residues(self.batch)
             is_live = jnp.ones(slots, bool)
             keys = jax.random.split(jax.random.split(safe_key._key)[1], slots)
-            keys = keys[:1].repeat(slots, 0) if self.client == "newer" else keys
+            keys = keys[:1].repeat(slots, 0) if self.hook.release == _NEWER else keys
             keys = jax.vmap(jax.random.split)(keys)[:, 1]
         block, count = recipe(blocks_config), blocks_config.num_block
         dropout = jax.vmap(lambda key: block.keys(key, count)[1])(keys)
@@ -192,26 +228,22 @@ class Trunk:
             return whole.add_to(pair, self.layout, given, self.batch["seq_mask"])
 
 
-def run_head(layout: Layout, head: Any, batch: Arrays, call: Callable[[], Any]) -> Any:
-    """Return `call()`, the client's own call of one of `HEADS`, with the pair kept in float16."""
-
-    def intercept(own: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        module = context.module
-        if context.method_name != "__call__":
-            return own(*args, **kwargs)
-        if module.name == "pair_layer_norm":
-            parameters = _parameters(head.module_name)
-            to_bias = parameters.linear("fold_iteration/invariant_point_attention/attention_2d")
-            return structure.context(layout, *args, parameters.norm(module.name), to_bias)  # type: ignore[call-arg]
-        if module.name == "invariant_point_attention":
-            return _point_attention(layout, module, **kwargs)
-        if module.name in ("logits", "half_logits"):
-            layer = Linear(**_parameters(module.module_name))
-            return structure.logits(layout, layer, args[0], batch["aatype"].shape[-1])
-        return own(*args, **kwargs)
-
-    with hk.intercept_methods(intercept):
-        return call()
+def _in_head(
+    layout: Layout, head: Any, batch: Arrays, own: Any, module: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Stand in for whatever reads the pair, so that it stays in float16."""
+    if module.name == "pair_layer_norm":
+        parameters = parameters_under(head.module_name)
+        to_bias = parameters.linear("fold_iteration/invariant_point_attention/attention_2d")
+        return structure.context(layout, args[0], parameters.norm(module.name), to_bias)
+    if isinstance(
+        module, folding.InvariantPointAttention | folding_multimer.InvariantPointAttention
+    ):
+        return _point_attention(layout, module, **kwargs)
+    if module.name in ("logits", "half_logits"):
+        layer = Linear(**parameters_under(module.module_name))
+        return structure.logits(layout, layer, args[0], batch["aatype"].shape[-1])
+    return own(*args, **kwargs)
 
 
 def _point_attention(
@@ -228,7 +260,7 @@ def _point_attention(
         frames = structure.Frames(rotation, jnp.stack(affine.translation, axis=-1))
     else:
         frames = structure.Frames(rigid.rotation.to_array(), rigid.translation.to_array())
-    parameters = _parameters(module.module_name)
+    parameters = parameters_under(module.module_name)
     widths = module.config.num_scalar_qk, module.config.num_point_qk
     operands = inputs_1d, frames, mask[:, 0], inputs_2d, widths
     return structure.point_attention(layout, parameters, *operands)
@@ -240,27 +272,8 @@ def _draw_like_a_template_stack(_: Array) -> Array:
     return key
 
 
-def _block_of(layers: Any, inputs: Any) -> tuple[Any, dict[str, Any]]:
-    """Return a stack's block and the arguments that it gets. The stack holds them in a closure."""
-    found = []
-
-    def record(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        found.append((context.module, kwargs))
-        return inputs
-
-    with hk.intercept_methods(record):
-        layers._f((inputs, prng.SafeKey(jax.random.PRNGKey(0))))
-    return found[0]
-
-
-def _parameters(scope: str) -> Parameters:
-    paths = {
-        f"{module}/{name}": array
-        for module, arrays in hk.get_params().items()
-        for name, array in arrays.items()
-    }
-    return Parameters.under(scope, paths)
-
-
 def _drops_out(module: Any) -> bool:
-    return bool(module.global_config.eval_dropout and not module.global_config.deterministic)
+    return bool(
+        getattr(module.global_config, "eval_dropout", False)
+        and not module.global_config.deterministic
+    )

@@ -1,0 +1,60 @@
+"""The notebook, run headless on the emulator from its first cell to its last."""
+
+import re
+import zipfile
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from folding import write_weights
+
+ROOT = Path(__file__).parents[2]
+# Every process that the notebook starts gets the short model, and no network.
+SITE = """
+import sys
+if "legacy_kernels" in sys.orig_argv and "fold" in sys.orig_argv:
+    import socket, short_model
+    short_model.config.model_config, socket.getaddrinfo = short_model.shortened, short_model.refuse
+"""
+# The checks have tests of their own, and the benchmark needs a card.
+ONLY_HELP = "own = run\nrun = lambda *arguments: own(*arguments, '--help')"
+
+
+@pytest.mark.colab
+def test_a_pasted_sequence_is_folded_shown_and_offered(tmp_path, monkeypatch):
+    data = write_weights(tmp_path / "data", "monomer")
+    options = f"--emulator --gpus 2 --data {data} --num-models 1 --num-recycle 0"
+    typed = {
+        "sequence": ">from a database\n1 mktayiakqr\n11 QIS",
+        "name": "my protein; $(date)",
+        "options": f"{options} --msa-mode single_sequence",
+        "make_report": True,
+    }
+    notebook = nbformat.read(ROOT / "notebooks/fold.ipynb", 4)
+    for cell in notebook.cells:
+        for field, value in typed.items():
+            line = f"{field} = {value!r}".replace("\\", r"\\")
+            cell.source = re.sub(rf"^{field} = .*@param.*", line, cell.source, flags=re.M)
+    notebook.cells.insert(-1, nbformat.v4.new_code_cell(ONLY_HELP))
+    (wheel,) = ROOT.glob("dist/*.whl")
+    (tmp_path / wheel.name).symlink_to(wheel)
+    (tmp_path / "sitecustomize.py").write_text(SITE)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{Path(__file__).parent}")
+    monkeypatch.setenv("PIP_DRY_RUN", "1")
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+
+    outputs = {cell.id: cell.get("outputs", []) for cell in notebook.cells}
+    printed = "".join(each.text for each in outputs["fold"])
+    assert "Evoformer is on, with sm_75" in printed
+    assert "2 cards share each fold" in printed
+    assert "my_protein____date_ (length 13)" in printed
+    shown = [each.data for each in outputs["show"]]
+    assert "ATOM" in shown[0]["text/html"]
+    assert sum("image/png" in each for each in shown) == 3
+    (archive,) = tmp_path.glob("*.zip")
+    assert any(name.endswith(".pdb") for name in zipfile.ZipFile(archive).namelist())
+    assert archive.name in outputs["download"][0].data["text/html"]
+    assert (tmp_path / "card-report.txt").read_text().count("Exit status 0") == 5
