@@ -54,10 +54,11 @@ def design_step(length: int, *, accelerated: bool) -> Cost:
     def clip(x: Any, a_min: Any = None, a_max: Any = None, own: Any = jnp.clip) -> Any:
         return own(x, a_min, a_max)
 
+    trees = {f"tree_{x}": getattr(jax.tree, x) for x in ("map", "flatten", "unflatten", "leaves")}
     util = types.SimpleNamespace(wraps=lambda function, **_: functools.wraps(function))
     with (
         mock.patch.object(jnp, "clip", clip),
-        mock.patch.multiple(jax, create=True, tree_map=jax.tree.map, util=util),
+        mock.patch.multiple(jax, create=True, util=util, **trees),
     ):
         design = design_model.model(length)
         arguments = design_model.arguments(design, design_model.weight_shapes(design))
@@ -75,7 +76,6 @@ def design_ratios() -> Iterator[Ratio]:
 
 
 def pairformer_ratios() -> Iterator[Ratio]:
-    from alphafold3.model.components import volta_attn
 
     import pairformer_model
 
@@ -91,7 +91,8 @@ def pairformer_ratios() -> Iterator[Ratio]:
     plain = traced("xla").trace(*arguments).jaxpr.jaxpr
     floor = 1e3 * sum(timeline.floor_seconds(plain, card_like(T4.capability)).values()) / _BLOCKS
     yield Ratio("a Pairformer block at 512: ours / floor, ms", ours, floor, most=1.5)
-    with mock.patch.object(volta_attn, "device_cc", lambda: T4.capability):
+    card = mock.Mock(wraps=jax.devices()[0], compute_capability="7.5")
+    with mock.patch.object(jax, "devices", lambda *_: [card]):
         present = 1e3 * cost(traced("volta"), arguments, accelerated=False).seconds / _BLOCKS
     yield Ratio("its own route on our kernels / ours, ms", present, ours)
 

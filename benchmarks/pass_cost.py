@@ -13,6 +13,7 @@ from typing import get_args
 import jax
 
 from cost_model import ModelError
+from legacy_kernels.alphafold.footprint import Form
 from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, Job
 from legacy_kernels.hardware import gpus
 from whole_pass import program, ratios, report, targets
@@ -42,7 +43,8 @@ def run(options: argparse.Namespace) -> int:
         templates = options.templates or options.model == "multimer"
         job = Job(options.length, options.model, depths[0], depths[1], templates, "older")
         settings = options.route, options.pypi, options.sustained, options.live_rows
-        print(report.format_breakdown(report.Pass(job, gpu, *settings)))
+        form = Form(job) if options.route == "accelerated" else None
+        print(report.format_breakdown(report.Pass(job, gpu, *settings, form)))
         return 0
     return ratios.print_ratios(targets.ratios(gpu))
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from cost import cost_case
-from cost_model import ModelError
 from cost_model.control_flow import analyse
 from cost_model.cuobjdump import read_code
 from cost_model.ops import CASES, WORK_PER_FIGURE
@@ -47,8 +46,11 @@ def _launch_cycles(cc: int, work: Work, plan: Plan) -> float:
     symbol = resources.of_kernel(library.parent, plan.function).symbol
     tile_batch, tile_rows, tile_columns = plan.tile
     if (bound := _bound(cc, symbol)) is None:
+        cycles, macs = _every_instruction_once(library, cc, symbol)
+        if macs:  # This overrates the code outside its loops.
+            return cycles / macs * work.flops / 2
         tiles = plan.blocks if work.heads else work.batch * ceil_div(work.rows, tile_rows)
-        return tiles * plan.threads / 32 * _every_instruction_once(library, cc, symbol)
+        return tiles * plan.threads / 32 * cycles
     if work.heads:
         strips = round_up(work.batch, tile_batch) * work.heads
         queries = min(work.rows, plan.blocks * tile_batch // strips * tile_rows)
@@ -69,10 +71,8 @@ def _bound(cc: int, symbol: str) -> float | None:
 
 
 @functools.cache
-def _every_instruction_once(library: Path, cc: int, symbol: str) -> float:
-    """What a warp spends on one tile of a kernel that uses no tensor core, at most."""
+def _every_instruction_once(library: Path, cc: int, symbol: str) -> tuple[float, int]:
+    """Return a warp's cycles and tensor MACs, for a kernel whose loops have no counted case."""
     flow = analyse(read_code(library, cc, symbol))
     code = list(flow.instructions_in(flow.blocks))
-    if any(map(tensor_macs, code)):
-        raise ModelError(f"cost_model/ops.py has no case for {symbol}")
-    return max(total_cycles(code, cc).values())
+    return max(total_cycles(code, cc).values()), sum(map(tensor_macs, code))

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
+from legacy_kernels.alphafold.footprint import Form
 from legacy_kernels.alphafold.job import DEFAULT_DEPTHS, Job, Model
 from legacy_kernels.hardware.gpus import Gpu
 from whole_pass import program
@@ -28,11 +29,11 @@ _MOST_OVER_THE_FLOOR = 1.25  # at 512 residues
 
 def ratios(gpu: Gpu) -> Iterator[Ratio]:
     def ours(job: Job, live_rows: int | None = None) -> Pass:
-        return Pass(job, gpu, "accelerated", live_rows=live_rows)
+        return Pass(job, gpu, "accelerated", live_rows=live_rows, form=Form(job))
 
     for name, (job, least) in _GAINS.items():
         fused = ours(job)
-        flag = dataclasses.replace(fused, route="flag", pypi=True)
+        flag = dataclasses.replace(fused, route="flag", pypi=True, form=None)
         seconds = fused.seconds()
         yield Ratio(f"{name}: flag / ours, s", flag.seconds(), seconds, least[gpu.capability])
         slower = [dataclasses.replace(each, sustained=True).seconds() for each in (flag, fused)]

@@ -11,7 +11,7 @@ from legacy_kernels import emulator, registry
 from legacy_kernels.alphafold import draws
 from legacy_kernels.alphafold.clients import alphafold3
 
-TOKENS, LIVE, BLOCKS = 21, 19, 2
+TOKENS, LIVE, BLOCKS, MSA_BLOCKS = 21, 19, 2, 2
 
 
 def seeded(path, like):
@@ -22,8 +22,8 @@ def seeded(path, like):
 
 
 def run(dtype):
-    weights = jax.tree.map_with_path(seeded, pairformer_model.weight_shapes(BLOCKS, 1))
-    apply = jax.jit(pairformer_model.network(dtype, BLOCKS, 1).apply)
+    weights = jax.tree.map_with_path(seeded, pairformer_model.weight_shapes(BLOCKS, MSA_BLOCKS))
+    apply = jax.jit(pairformer_model.network(dtype, BLOCKS, MSA_BLOCKS).apply)
     pair, single = apply(weights, draws.KEY, pairformer_model.inputs(TOKENS, LIVE))
     assert pair.dtype == dtype
     assert np.isfinite(np.float32(pair)).all()
@@ -57,8 +57,8 @@ def test_the_stacks_are_no_less_accurate_than_in_bfloat16(
     assert not [each for each in caplog.records if each.name == "legacy_kernels"]
     strips = 1 if whole > TOKENS else 8
     for op, count in {
-        "trimul_update": 2 * (BLOCKS + 1),
-        "attention_packed_trim": 2 * (BLOCKS + 1) * strips,
-        "gated_transition": BLOCKS + 2,
+        "trimul_update": 2 * (BLOCKS + MSA_BLOCKS),
+        "attention_packed_trim": 2 * (BLOCKS + MSA_BLOCKS) * strips,
+        "gated_transition": BLOCKS + 2 * MSA_BLOCKS - 1,  # The last MSA is never read.
     }.items():
         assert counted.calls[registry.generation_symbol(op, cc)] == count, op
