@@ -6,6 +6,7 @@ missed. docs/memory.md gives the method.
 """
 
 import argparse
+import itertools
 import sys
 import warnings
 from collections.abc import Iterator
@@ -92,16 +93,25 @@ def missed_in_time() -> Iterator[str]:
             yield f"the leanest form takes {lean / whole:.2f} times as long on a {gpu}"
 
 
+def show_sharing() -> None:
+    for gpu, counts in (("t4", (1, 2, 4)), ("v100-16gb", (1, 2))):
+        for length, cards in itertools.product((512, 1024, 2048), counts):
+            show(Case(gpu, cards, "monomer", length))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="GPU,CARDS,MODEL,LENGTH[,STRIPS]")
-    given = [text.split(",") for text in parser.parse_args().cases]
+    parser.add_argument("--sharing", action="store_true", help="compare 1, 2 and 4 cards instead")
+    options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     warnings.filterwarnings("ignore", "Explicitly requested dtype int64")
     print(f"Modelled, not measured: one pass with templates, with jax {jax.__version__}.")
-    for words in given:
+    for words in (text.split(",") for text in options.cases):
         show(Case(*(int(word) if word.isdigit() else word for word in words)))  # type: ignore[arg-type]
-    missed = [] if given else [*missed_in_memory(), *missed_in_time()]
+    if options.sharing:
+        show_sharing()
+    missed = [] if options.cases or options.sharing else [*missed_in_memory(), *missed_in_time()]
     print(*(f"MISSED: {each}" for each in missed), sep="\n", end="\n" * bool(missed))
     return int(bool(missed))
 

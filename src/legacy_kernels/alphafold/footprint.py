@@ -83,8 +83,9 @@ class Form:
             if stack.msa_rows:
                 held["MSA"] = self._msa(stack)
             else:
-                held["template, and the pooled ones"] = self._pairs(2 * stack.pair_width + 8)
-            if self.job.model == "multimer" and stack is not evoformer:
+                held["template, and the pooled ones"] = self._pairs(2 * stack.pair_width)
+                held["their softmax"] = self._pairs(4, FLOAT) * (self.job.model == "monomer")
+            if self.job.model == "multimer" and stack.name == "extra MSA":
                 held["the Evoformer's MSA"] = self._msa(evoformer)
             if self.strips == 1 and stack.msa_rows:
                 held["the MSA's copy, for the choice of depth"] = self._msa(stack)
