@@ -134,7 +134,13 @@ def test_sound_installation(site):
     found = report("--strict")
     assert (found["schema"], found["will_use"], found["traps"]) == (1, True, [])
     assert found["cards"] == [
-        {"index": 0, "name": "Tesla T4", "capability": 75, "memory_bytes": 15095 << 20}
+        {
+            "index": 0,
+            "name": "Tesla T4",
+            "capability": 75,
+            "memory_bytes": 15095 << 20,
+            "free_bytes": 14095 << 20,
+        }
     ]
     assert found["driver"] == {"version": "575.57.08", "cuda_version": "12.9", "error": None}
     assert found["architectures"] == list(legacy_kernels.supported_capabilities())
