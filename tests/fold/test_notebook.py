@@ -25,11 +25,12 @@ ONLY_HELP = "own = run\nrun = lambda *arguments: own(*arguments, '--help')"
 @pytest.mark.colab
 def test_a_pasted_sequence_is_folded_shown_and_offered(tmp_path, monkeypatch):
     data = write_weights(tmp_path / "data", "monomer")
-    options = f"--emulator --gpus 2 --data {data} --num-models 1 --num-recycle 0"
+    options = f"--emulator --data {data} --num-models 1 --num-recycle 0"
     typed = {
         "sequence": ">from a database\n1 mktayiakqr\n11 QIS",
         "name": "my protein; $(date)",
         "options": f"{options} --msa-mode single_sequence",
+        "gpus": "2",
         "make_report": True,
     }
     notebook = nbformat.read(ROOT / "notebooks/fold.ipynb", 4)
