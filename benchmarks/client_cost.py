@@ -27,7 +27,7 @@ from whole_pass.ratios import Ratio, print_ratios
 
 T4 = gpus.named("t4")
 # ColabDesign's own step no longer fits a T4 at the first of these.
-_DESIGN_LENGTHS = {"stock": 520, "ours": 1000}
+_DESIGN_LENGTHS = {"stock": 600, "ours": 900}
 _BLOCKS = 48
 
 

@@ -18,7 +18,7 @@ install() {
   "${pip[@]}" --force-reinstall --no-deps "$wheel"
 }
 
-install alphafold2 oldest_python jax==0.5.3 "numpy<2" alphapulldown==2.11.0 colabdesign==1.1.1
+install alphafold2 alphapulldown_python jax==0.5.3 "numpy<2" alphapulldown==2.11.0 colabdesign==1.1.1
 "$python" -m legacy_kernels check --emulator --cc 75 | tail -n 1
 "$python" -m pytest -q -n 2 tests/other_clients/test_{deepmind,colabdesign}.py
 

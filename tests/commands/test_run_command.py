@@ -39,6 +39,7 @@ def test_the_script_gets_its_arguments_and_the_card_decides(run, monkeypatch, ca
     status, output, errors = run(SCRIPT, "--cc", "-h")
     assert (status, output) == (0, f"__main__ ['--cc', '-h'] {state.startswith('on')}\n")
     assert state in errors
+    assert ("no model in this process used" in errors) == state.startswith("on")
 
 
 def test_the_scripts_failures_are_its_own(run):

@@ -1,8 +1,10 @@
 """The notebook, run headless on the emulator from its first cell to its last."""
 
 import re
+import sys
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import nbformat
 import pytest
@@ -40,7 +42,7 @@ def test_a_pasted_sequence_is_folded_shown_and_offered(tmp_path, monkeypatch):
             cell.source = re.sub(rf"^{field} = .*@param.*", line, cell.source, flags=re.M)
     notebook.cells.insert(-1, nbformat.v4.new_code_cell(ONLY_HELP))
     (wheel,) = ROOT.glob("dist/*.whl")
-    (tmp_path / wheel.name).symlink_to(wheel)
+    (tmp_path / wheel.name.replace("+", "")).symlink_to(wheel)  # as Kaggle names it
     (tmp_path / "sitecustomize.py").write_text(SITE)
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{Path(__file__).parent}")
     monkeypatch.setenv("PIP_DRY_RUN", "1")
@@ -59,3 +61,19 @@ def test_a_pasted_sequence_is_folded_shown_and_offered(tmp_path, monkeypatch):
     assert any(name.endswith(".pdb") for name in zipfile.ZipFile(archive).namelist())
     assert archive.name in outputs["download"][0].data["text/html"]
     assert (tmp_path / "card-report.txt").read_text().count("Exit status 0") == 5
+
+
+def test_colab_asks_for_the_wheel_or_mounts_drive(tmp_path, monkeypatch):
+    colab, name = mock.Mock(), "colabfold_legacy_kernels-0.2.0+lk.1-cp310-abi3-any.whl"
+    colab.files.upload.side_effect = (tmp_path / name).touch
+    monkeypatch.setitem(sys.modules, "google.colab", colab)
+    monkeypatch.chdir(tmp_path)
+    (cell,) = (
+        x for x in nbformat.read(ROOT / "notebooks/fold.ipynb", 4).cells if x.id == "install"
+    )
+    exec(cell.source.partition("# The machine's own JAX")[0], names := {})
+    assert Path(names["find_wheel"]("")).name == name
+    assert names["find_wheel"]("git+https://example.org/a") == "git+https://example.org/a"
+    with pytest.raises(FileNotFoundError):
+        names["find_wheel"]("/content/drive/absent.whl")
+    colab.drive.mount.assert_called_once()

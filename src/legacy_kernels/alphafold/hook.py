@@ -23,6 +23,7 @@ from legacy_kernels.hardware.devices import like_cards, usable_bytes
 
 _logger = logging.getLogger("legacy_kernels")
 _is_suspended = contextvars.ContextVar("is_suspended", default=False)
+traces = 0  # of the clients' replaced modules, so that a command can tell that there were none
 _given_layout = contextvars.ContextVar[Layout | None]("given_layout", default=None)
 
 
@@ -96,7 +97,11 @@ def _replacement(current: Any, call: Callable[..., Any]) -> Any:
 
     @functools.wraps(own)
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        return own(*args, **kwargs) if _is_suspended.get() else call(own, *args, **kwargs)
+        global traces
+        if _is_suspended.get():
+            return own(*args, **kwargs)
+        traces += 1
+        return call(own, *args, **kwargs)
 
     replacement.unfused = own  # type: ignore[attr-defined]
     return replacement

@@ -65,7 +65,7 @@ def _is_python(script: str) -> bool:
 
 
 def _accelerate(options: argparse.Namespace, running: contextlib.ExitStack) -> str:
-    """JAX is left unstarted on a card, so that the script's own settings take effect."""
+    """JAX is left unstarted on a card, so that the script's memory settings take effect."""
     cc = None if options.cc is None else parse_capability(options.cc)
     if options.emulator:
         import jax
@@ -82,7 +82,12 @@ def _accelerate(options: argparse.Namespace, running: contextlib.ExitStack) -> s
         is_served = own < FIRST_PALLAS_CAPABILITY and has_tensor_cores(own, cards[0].name)
         if cc is None and not is_served:
             return f"off, because it is not made for {where} (sm_{own})"
-    from legacy_kernels.alphafold.hook import accelerate
+    from legacy_kernels.alphafold import hook
 
-    running.enter_context(accelerate(cc, memory=options.memory))
+    def warn_if_unused(before: int = hook.traces) -> None:
+        if hook.traces == before:
+            print("legacy-kernels: no model in this process used the kernels", file=sys.stderr)
+
+    running.enter_context(hook.accelerate(cc, memory=options.memory))
+    running.callback(warn_if_unused)
     return f"on, with sm_{cc or own} kernels on {where}"

@@ -59,6 +59,8 @@ def installed() -> dict[str, str]:
 
 def require_colabfold() -> None:
     """Raise ImportError or RuntimeError without the model code for which seeded.py is written."""
+    if not _is_present("alphafold2"):
+        raise ImportError(f"ColabFold's AlphaFold2 is not installed. {_INSTALL}")
     if not (release := release_of("alphafold2")).startswith(COLABFOLD):
         raise ImportError(f"the AlphaFold2 here is {release}, expected {COLABFOLD}. {_INSTALL}")
 
@@ -68,9 +70,7 @@ def release_of(adapter: str) -> str:
     try:
         importlib.import_module(f"{package}.modules")
     except (ImportError, OSError) as failure:
-        raise ImportError(
-            f"accelerate: {package} cannot be imported ({failure}). {_INSTALL}"
-        ) from failure
+        raise ImportError(f"accelerate: {package} cannot be imported ({failure})") from failure
     found = _fingerprints(adapter)
     differences = {
         release: [name for name in own if found[name] != own[name]]
