@@ -59,6 +59,6 @@ def test_the_stacks_are_no_less_accurate_than_in_bfloat16(
     for op, count in {
         "trimul_update": 2 * (BLOCKS + MSA_BLOCKS),
         "attention_packed_trim": 2 * (BLOCKS + MSA_BLOCKS) * strips,
-        "gated_transition": BLOCKS + 2 * MSA_BLOCKS - 1,  # The last MSA is never read.
+        "gated_transition": BLOCKS + 2 * MSA_BLOCKS,
     }.items():
         assert counted.calls[registry.generation_symbol(op, cc)] == count, op
